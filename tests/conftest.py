@@ -1,6 +1,10 @@
+import os
 import socket
 
 import pytest
+
+# It opens the simulated accelerator and `plait._C.testing`, so it must come before the import.
+os.environ["PLAIT_TESTING"] = "1"
 
 import plait
 

@@ -38,7 +38,7 @@ def cells(operator: dict[str, Any]) -> tuple[str, ...]:
 def page() -> str:
     """Operators that are served alike share a row."""
     rows = defaultdict(list)
-    for operator in sorted(plait._C.describe_operators(), key=lambda each: each["name"]):
+    for operator in sorted(plait._C.testing.describe_operators(), key=lambda each: each["name"]):
         rows[cells(operator)].append(f"`{operator['name']}`")
     lines = [f"| {', '.join(names)} | {' | '.join(row)} |\n" for row, names in rows.items()]
     return INTRODUCTION + "".join(lines)

@@ -6,6 +6,8 @@
 
 namespace plait {
 
+class Mode;
+
 /// The 16-bit dtype in which this thread runs matrix products, convolutions and attention, if any.
 std::optional<DType> autocast_dtype();
 /// Throws unless it is float16, bfloat16 or nothing.
@@ -21,7 +23,7 @@ class AutocastMode {
   AutocastMode& operator=(const AutocastMode&) = delete;
 
  private:
-  std::optional<DType> previous_ = autocast_dtype();
+  Mode* outer_;
 };
 
 }  // namespace plait

@@ -15,8 +15,7 @@
 namespace plait {
 
 namespace graph {
-class Cache;
-class Specialization;
+class Compiler;
 }  // namespace graph
 
 struct CompileOptions {
@@ -24,6 +23,9 @@ struct CompileOptions {
   std::optional<std::int64_t> memory_limit = {};
   /// Passes to leave out, for finding a fault.
   std::set<std::string> disabled_passes = {};
+  /// Your promise that the function is pure. It then runs once for each signature of arguments,
+  /// modes and the modules that it calls, and later calls replay that run.
+  bool is_static = false;
 };
 
 /// The memory that a compiled call needs from the pools, in bytes. The peak is the sum of the rest.
@@ -41,14 +43,13 @@ struct MemoryForecast {
 };
 std::string to_string(const MemoryForecast& memory);
 
-/// A function from tensors to tensors, traced once for each signature. Any thread may call it.
+/// The programs of a function from tensors to tensors. Any thread may call it.
 class CompiledFunction {
  public:
   using Function = std::function<TensorList(const TensorList&)>;
 
-  explicit CompiledFunction(CompileOptions options);
+  explicit CompiledFunction(const CompileOptions& options);
 
-  /// `function` must do the same in every call, and runs only when a trace is needed.
   TensorList call(const Function& function,
                   const TensorList& arguments) const;  // NOLINT(*-nodiscard)
   [[nodiscard]] MemoryForecast memory(const Function& function, const TensorList& arguments) const;
@@ -57,11 +58,7 @@ class CompiledFunction {
   [[nodiscard]] std::int64_t compile_count() const;
 
  private:
-  [[nodiscard]] std::shared_ptr<const plait::graph::Specialization> specialize(
-      const Function& function, const TensorList& arguments) const;
-
-  CompileOptions options_;
-  std::shared_ptr<plait::graph::Cache> cache_;
+  std::shared_ptr<plait::graph::Compiler> compiler_;
 };
 
 /// What `compile` returns. It is called as the function is.
@@ -69,8 +66,8 @@ template <class Callable>
 class Compiled {
  public:
   Compiled(Callable&& callable,
-           CompileOptions options)  // NOLINT(*-rvalue-reference-param-not-moved)
-      : callable_(std::forward<Callable>(callable)), compiled_(std::move(options)) {}
+           const CompileOptions& options)  // NOLINT(*-rvalue-reference-param-not-moved)
+      : callable_(std::forward<Callable>(callable)), compiled_(options) {}
 
   template <std::same_as<Tensor>... Args>
   auto operator()(const Args&... arguments) {
@@ -123,12 +120,11 @@ class Compiled {
 /// `TensorList`. Forward, backward and an optimizer's step become one program. An lvalue is
 /// borrowed.
 ///
-/// The function's C++ runs only while it is traced. Plait notices changes to tensors, modules,
-/// optimizers and modes, but not to the other variables that it captures: pass what varies as a
-/// tensor.
+/// The function runs on every call, so what it reads and changes behaves as in eager mode. Its
+/// operators run as one program when it returns, so it cannot read a tensor's values.
 template <class Callable>
-Compiled<Callable> compile(Callable&& callable, CompileOptions options = {}) {
-  return {std::forward<Callable>(callable), std::move(options)};
+Compiled<Callable> compile(Callable&& callable, const CompileOptions& options = {}) {
+  return {std::forward<Callable>(callable), options};
 }
 
 /// Prints `label` and the values of `x` to standard output. In a compiled function, each call does

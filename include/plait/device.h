@@ -7,8 +7,8 @@
 
 namespace plait {
 
-/// `kSim` is the simulated accelerator, which exists to test asynchronous code without a GPU.
-enum class DeviceType : std::uint8_t { kCpu, kCuda, kSim };
+enum class DeviceType : std::uint8_t { kCpu, kCuda };
+/// One more type is kept for Plait's own tests.
 inline constexpr std::size_t kDeviceTypeCount = 3;
 inline constexpr int kMaxDevicesPerType = 64;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <string>
@@ -26,6 +27,12 @@ class Scalar {
   template <class T>
   [[nodiscard]] constexpr T as() const {
     return is_floating(dtype_) ? static_cast<T>(real_) : static_cast<T>(integer_);
+  }
+
+  /// True if both are of one kind and have the same bits, so NaN equals itself and 0.0 is not -0.0.
+  friend constexpr bool operator==(Scalar a, Scalar b) {
+    return a.dtype_ == b.dtype_ && a.integer_ == b.integer_ &&
+           std::bit_cast<std::uint64_t>(a.real_) == std::bit_cast<std::uint64_t>(b.real_);
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "plait/amp.h"
 
 #include "bindings/binding.h"
+#include "bindings/mode_scopes.h"
 #include "plait/autocast.h"
 #include "tensor/autocast.h"
 
@@ -13,10 +14,7 @@ const Binding kBinding([](Modules& modules) {
   py::module_ module = modules.root.def_submodule("amp", "What `plait.amp` wraps.");
   module.def("autocast_dtype", autocast_dtype,
              "The 16-bit dtype of the `autocast` that this thread is in, or None.");
-  module.def("switch_autocast", [](std::optional<DType> dtype, int more_scopes) {
-    set_autocast_dtype(dtype);
-    autocast_scopes() += more_scopes;
-  });
+  def_scope<AutocastMode, std::optional<DType>>(module, "autocast");
   py::class_<GradScaler>(module, "GradScaler")
       .def(py::init([](Device device, double init_scale, double growth_factor,
                        double backoff_factor, std::int64_t growth_interval, bool enabled) {

@@ -33,8 +33,10 @@ void bind_optimizer(const py::module_& module) {
              self.step(or_undefined(grad_scale));
            })
       .def("connect", &Optimizer::connect)
-      .def("put_off", [](Optimizer& self,
-                         bool is_on) { return self.reducer() && self.reducer()->put_off(is_on); })
+      .def("set_deferring",
+           [](Optimizer& self, bool is_on) {
+             return self.reducer() && self.reducer()->set_deferring(is_on);
+           })
       .def("serve",
            [](Optimizer& self, const kvstore::KVStore& store) { store.set_optimizer(self); })
       .def("zero_grad", &Optimizer::zero_grad)

@@ -3,11 +3,10 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings/binding.h"
+#include "bindings/mode_scopes.h"
 #include "core/fail.h"
-#include "engine/engine.h"
 #include "io/profile.h"
-#include "tensor/nan_check.h"
-#include "tensor/operator.h"
+#include "plait/detect_nan.h"
 
 namespace plait::python {
 namespace {
@@ -63,27 +62,10 @@ void bind_random_state(py::module_& ops) {
       "Restores a state from `get_random_state`.", "state"_a);
 }
 
-void bind_introspection(py::module_& root) {
-  root.def(
-      "operator_calls",
-      [] {
-        std::map<std::string_view, std::uint64_t> calls;
-        for (const Operator* op : all_operators()) calls[op->name] += op->calls;
-        return calls;
-      },
-      "How often each registered operator has been invoked.");
-  root.def(
-      "switch_engine",
-      [](bool serial) {
-        engine::switch_engine(serial ? engine::EngineKind::kSerial : engine::EngineKind::kThreaded);
-      },
-      "Drains the engine and replaces it. No other thread may be using Plait.", "serial"_a);
-}
-
 const Binding kBinding([](Modules& modules) {
   modules.root.def("begin_profile", io::begin_profile);
   modules.root.def("end_profile", io::end_profile);
-  modules.root.def("add_nan_detectors", [](int more) { return nan_detectors() += more; });
+  def_scope<DetectNan>(modules.root, "nan_check");
   py::module_& ops = modules.ops;
   ops.def("synchronize", synchronize,
           "Waits for all work pushed so far, and raises the first error that nobody has seen.");
@@ -92,7 +74,6 @@ const Binding kBinding([](Modules& modules) {
           "Asks for `count` threads. CPU affinity and the cgroup's quota still cap it.", "count"_a);
   bind_memory(modules);
   bind_random_state(ops);
-  bind_introspection(modules.root);
 });
 
 }  // namespace

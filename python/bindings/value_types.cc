@@ -35,7 +35,7 @@ bool load_integer(py::handle object, std::int64_t& value) {
   return true;
 }
 
-/// See python/plait/_traced_floats.py.
+/// See python/plait/_compile/traced_floats.py.
 bool is_traced_float(py::handle object) {
   return std::string_view(Py_TYPE(object.ptr())->tp_name) == "TracedFloat";
 }

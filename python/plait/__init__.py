@@ -9,7 +9,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from plait import _C, _neighbours
+from plait import _C, _import_hints
 from plait import amp as amp
 from plait import autograd as autograd
 from plait import cuda as cuda
@@ -45,9 +45,9 @@ from plait._C import uint8 as uint8
 from plait._C.ops import *  # noqa: F403
 from plait._checkpoint.files import load_checkpoint as load_checkpoint
 from plait._checkpoint.files import save_checkpoint as save_checkpoint
-from plait._compile.compiled import Compiled as Compiled
 from plait._compile.compiled import compile as compile
 from plait._compile.compiled import debug_print as debug_print
+from plait._compile.function import Compiled as Compiled
 from plait._graph import Graph as Graph
 from plait._inspection import NamespaceInfo as _NamespaceInfo
 from plait._inspection import can_cast as can_cast
@@ -55,10 +55,10 @@ from plait._inspection import finfo as finfo
 from plait._inspection import iinfo as iinfo
 from plait._inspection import isdtype as isdtype
 from plait._inspection import result_type as result_type
+from plait._monitoring import Board as Board
+from plait._monitoring import detect_nan as detect_nan
+from plait._monitoring import profile as profile
 from plait._trace import trace as trace
-from plait._watch import Board as Board
-from plait._watch import detect_nan as detect_nan
-from plait._watch import profile as profile
 from plait.amp import autocast as autocast
 from plait.autograd import enable_grad as enable_grad
 from plait.autograd import grad as grad
@@ -69,9 +69,9 @@ __array_api_version__ = "2024.12"
 __array_namespace_info__ = _NamespaceInfo
 newaxis = None
 
-_neighbours.install()
+_import_hints.install()
 if _typing.TYPE_CHECKING:
     from plait import mxnet as mxnet
     from plait import onnx as onnx
 else:
-    __getattr__ = _neighbours.import_or_refuse
+    __getattr__ = _import_hints.import_or_refuse

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 
 from plait._C import Tensor
 from plait._C.ops import asarray
-from plait._traced_floats import TracedFloat
 
 # A structure is TENSOR, FLOAT, (CONSTANT, value), or (a container's type, its keys, its items).
 TENSOR, FLOAT, CONSTANT = "tensor", "float", "constant"
@@ -22,11 +21,17 @@ _ONLY_TENSORS = frozenset({Tensor})
 class Leaves:
     """The tensors and floats of a value, in order."""
 
-    def __init__(self, hold: Callable[[Any], Any], float_type: type = float) -> None:
-        """`hold` turns any other leaf into what the structure keeps of it."""
+    def __init__(
+        self, hold: Callable[[Any], Any], float_type: type | None = float, strict: bool = True
+    ) -> None:
+        """`hold` turns any other leaf into what the structure keeps of it.
+
+        With `float` as the type, NumPy arrays count as tensors. Unless it is `strict`, a container
+        of an unknown kind is a leaf, and no error.
+        """
         self.tensors: list[Tensor] = []
         self.floats: list[Any] = []
-        self._hold, self._float_type = hold, float_type
+        self._hold, self._float_type, self._strict = hold, float_type, strict
 
     def take(self, value: Any) -> Any:
         """Collects the leaves of `value`, and returns its structure."""
@@ -41,17 +46,33 @@ class Leaves:
             return FLOAT
         if kind is dict or kind is OrderedDict:
             return kind, list(value), [self.take(item) for item in value.values()]
-        if kind is np.ndarray and self._float_type is not TracedFloat:
+        if kind is np.ndarray and self._float_type is float:
             return self.take(asarray(value))
         if dataclasses.is_dataclass(kind):
             return self._take_dataclass(value)
-        if isinstance(value, Mapping | MutableSequence) and not isinstance(value, bytearray):
-            raise TypeError(f"compile cannot look inside a {kind.__name__}; use a dict or a list")
+        is_container = isinstance(value, Mapping | MutableSequence) and kind is not bytearray
+        if is_container and self._strict:
+            raise TypeError(f"a trace cannot look inside a {kind.__name__}; use a dict or a list")
         return CONSTANT, self._hold(value)
 
     def _take_dataclass(self, value: Any) -> Any:
-        names = [field.name for field in dataclasses.fields(value)]
+        fields = [field.name for field in dataclasses.fields(value)]
+        # `__post_init__` may have set more.
+        names = list(dict.fromkeys([*fields, *getattr(value, "__dict__", ())]))
         return type(value), names, [self.take(getattr(value, name)) for name in names]
+
+
+def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    """The tensors among `values`, and in their tuples, lists and dicts."""
+    found, pending, seen = [], list(values), set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, tuple | list | dict) and id(value) not in seen:
+            seen.add(id(value))
+            pending.extend(value.values() if isinstance(value, dict) else value)
+    return found
 
 
 def take_arguments(

@@ -12,7 +12,7 @@ import numpy as np
 from plait._C import Tensor
 from plait._C import sym as native
 from plait._C.ops import asarray
-from plait._compile.compiled import CompiledModule
+from plait._compile.module import original_of
 from plait._graph import Graph, build_parts
 from plait.nn import _on_symbols
 from plait.nn.module import Module
@@ -73,7 +73,7 @@ def trace(
     """
     if not callable(module):
         raise TypeError(f"trace takes a module or a function, not {type(module).__name__}")
-    target = module.module if isinstance(module, CompiledModule) else module
+    target = original_of(module)
     positional = _positional_names(target, len(examples))
     if repeated := [name for name in positional if name in named_examples]:
         raise TypeError(f"trace: {repeated[0]!r} is given both by position and by name")

@@ -1,6 +1,5 @@
 """Mixed precision: `autocast`, and the loss scaling that float16 needs."""
 
-import threading
 from collections.abc import Mapping
 from contextlib import ContextDecorator
 
@@ -10,14 +9,6 @@ from plait._C.amp import autocast_dtype
 from plait.optim import Optimizer
 
 __all__ = ["GradScaler", "autocast", "autocast_dtype"]
-
-
-class _OuterModes(threading.local):
-    def __init__(self) -> None:
-        self.dtypes: list[DType | None] = []
-
-
-_outer_modes = _OuterModes()
 
 
 class autocast(ContextDecorator):
@@ -32,12 +23,10 @@ class autocast(ContextDecorator):
         self._dtype = dtype if enabled else None
 
     def __enter__(self) -> None:
-        outer = autocast_dtype()
-        native.switch_autocast(self._dtype, 1)
-        _outer_modes.dtypes.append(outer)
+        native.enter_autocast(self._dtype)
 
     def __exit__(self, *exception: object) -> None:
-        native.switch_autocast(_outer_modes.dtypes.pop(), -1)
+        native.leave_autocast()
 
 
 class GradScaler:

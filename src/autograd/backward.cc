@@ -17,7 +17,7 @@
 #include "plait/ops/elementwise.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
-#include "tensor/nan_check.h"
+#include "tensor/modes.h"
 #include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
@@ -62,6 +62,21 @@ class BackwardPass {
       : roots_(std::move(roots)), targets_(std::move(targets)) {
     find_nodes();
     mark_needed();
+  }
+
+  /// The compiler of the function that made most of the nodes, if the whole pass can be compiled.
+  [[nodiscard]] std::shared_ptr<BackwardCompiler> compiler() const {
+    const auto compiled = std::ranges::find_if(
+        nodes_.rbegin(), nodes_.rend(), [](const Node* node) { return node->compiler != nullptr; });
+    if (compiled == nodes_.rend()) return nullptr;
+    std::int64_t majority = 0;
+    for (const auto& [node, state] : states_) {
+      const bool is_synced =
+          state.accumulates_into != nullptr && state.accumulates_into->sync_state() != 0;
+      if (is_synced || node->may_read_values()) return nullptr;
+      if (!node->inputs.empty()) majority += node->compiler == (*compiled)->compiler ? 1 : -1;
+    }
+    return majority >= 0 ? (*compiled)->compiler : nullptr;
   }
 
   /// Returns the gradient of each target.
@@ -162,14 +177,17 @@ class BackwardPass {
 
   void run_node(Node& node, State& state, bool retain_graph) {
     engine::check_interrupt();
-    if (Tracer* tracer = active_tracer(); tracer != nullptr && !tracer->enters_node(node.sequence))
+    if (StaticTracer* tracer = static_tracer();
+        tracer != nullptr && !tracer->enters_node(node.sequence))
       return;
     autograd::Needs needs;
     for (const Edge& edge : node.inputs) needs.push_back(is_needed(edge));
     TensorList results;
     if (std::any_of(state.grads.begin(), state.grads.end(), std::mem_fn(&Tensor::defined))) {
       const auto run = [&] { return node.backward(state.grads, needs); };
-      results = nan_detectors() > 0 ? naming_errors("the backward of " + node.name(), run) : run();
+      results = mode_at(Level::kNanCheck) != nullptr
+                    ? naming_errors("the backward of " + node.name(), run)
+                    : run();
     }
     if (!state.is_target) state.grads = {};
     if (!retain_graph) node.release();
@@ -256,7 +274,14 @@ TensorList differentiate(std::string_view caller, const TensorList& outputs,
     std::transform(outputs.begin(), outputs.end(), seeds.begin(), seeds.begin(), seed_for);
     return BackwardPass(std::move(roots), edges_of(inputs, "input"));
   });
-  return pass.run(std::move(seeds), options.retain_graph.value_or(options.create_graph));
+  TensorList captured;
+  const auto run = [&] {
+    captured = pass.run(std::move(seeds), options.retain_graph.value_or(options.create_graph));
+  };
+  const bool is_eager = active_tracer() == nullptr && mode_at(Level::kNanCheck) == nullptr;
+  const auto compiler = is_eager && !options.create_graph ? pass.compiler() : nullptr;
+  compiler ? compiler->run(run) : run();
+  return captured;
 }
 
 }  // namespace

@@ -57,6 +57,8 @@ class FunctionNode final : public Node {
 
   [[nodiscard]] std::string name() const override { return function_->name(); }
 
+  [[nodiscard]] bool may_read_values() const override { return true; }
+
   TensorList backward(const TensorList& grads, const Needs& needs) override {
     Context context;
     context.needs_input_grad_.assign(needs.begin(), needs.end());

@@ -28,6 +28,9 @@ class GradientSync {
 
   /// Rounds send in the order of these numbers, so that every rank sends in one order.
   [[nodiscard]] virtual std::int64_t number() const = 0;
+  /// A number above 0 that differs whenever a pass would do something else, for static traces.
+  [[nodiscard]] virtual std::uint64_t state() const = 0;
+
   /// `reached` are the leaves that the pass will call `add` for.
   virtual std::unique_ptr<Round> begin(const std::vector<int>& reached) = 0;
   /// The user is about to read one of the leaves' `grad`, or to replace this one's.

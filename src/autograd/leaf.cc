@@ -32,6 +32,11 @@ void Leaf::add_sync(const std::shared_ptr<GradientSync>& sync, int number) {
   syncs_.emplace_back(sync, number);
 }
 
+std::uint64_t Leaf::sync_state() const {
+  const std::shared_ptr<GradientSync> sync = sync_place().sync;
+  return sync ? sync->state() : 0;
+}
+
 SyncPlace Leaf::sync_place() const {
   for (auto entry = syncs_.rbegin(); entry != syncs_.rend(); ++entry) {
     if (auto sync = entry->first.lock()) return {std::move(sync), entry->second};
@@ -42,20 +47,26 @@ SyncPlace Leaf::sync_place() const {
 namespace {
 
 Tensor* traced_gradient(Leaf& leaf, bool overwrites) {
-  Tracer* tracer = active_tracer();
+  StaticTracer* tracer = static_tracer();
   return tracer != nullptr ? tracer->gradient_of(leaf, overwrites) : nullptr;
 }
 
 }  // namespace
 
+bool Leaf::has_gradient() const {
+  // In eager mode, a call that failed would not have got as far as setting it.
+  return grad_.defined() && grad_.impl().storage->backing != Backing::kLost;
+}
+
 Tensor Leaf::grad() {
   if (const Tensor* traced = traced_gradient(*this, /*overwrites=*/false)) return *traced;
   const std::lock_guard lock(process_mutex());
-  return grad_;
+  return has_gradient() ? grad_ : Tensor();
 }
 
 void Leaf::set_grad(Tensor grad) {
   if (Tensor* traced = traced_gradient(*this, /*overwrites=*/true)) return std::swap(*traced, grad);
+  if (grad.defined()) grad.impl().storage->holds_gradient = true;
   const std::lock_guard lock(process_mutex());
   std::swap(grad_, grad);
 }
@@ -70,10 +81,12 @@ void Leaf::accumulate(Tensor contribution) {
     // Outside a recorded pass, drop what ties a view to its base.
     const Tensor first =
         contribution.requires_grad() && is_grad_enabled() ? contribution : contribution.detach();
-    if (active_tracer() != nullptr) return set_grad(first);
+    if (static_tracer() != nullptr) return set_grad(first);
+    first.impl().storage->holds_gradient = true;
+    Tensor lost;  // Freeing it may take the lock.
     const std::lock_guard lock(process_mutex());
-    if (!grad_.defined()) {
-      grad_ = first;
+    if (!has_gradient()) {
+      lost = std::exchange(grad_, first);
       return;
     }
     total = grad_;
@@ -97,10 +110,10 @@ Leaf* leaf_of(const TensorImpl& impl) {
 
 /// A tensor with no node has no slot that a trace could follow, so it must stay without a gradient.
 void note_gradient_use(const Tensor& x) {
-  Tracer* tracer = active_tracer();
+  StaticTracer* tracer = static_tracer();
   if (tracer == nullptr) return;
   tracer->observe(x);
-  if (!x.impl().history && x.impl().storage->backing != Backing::kTraced) {
+  if (!x.impl().history && !x.impl().storage->has_no_data()) {
     tracer->guard([x] { return !x.grad().defined(); }, "a .grad that was None");
   }
 }
@@ -126,7 +139,7 @@ Leaf& make_leaf(const Tensor& x) {
 bool Tensor::is_leaf() const { return !requires_grad() || leaf_of(impl()) != nullptr; }
 
 Tensor Tensor::set_requires_grad(bool requires_grad) const {
-  if (Tracer* tracer = active_tracer()) tracer->observe(*this);
+  if (StaticTracer* tracer = static_tracer()) tracer->observe(*this);
   if (requires_grad == impl().requires_grad()) return *this;
   if (!is_leaf()) {
     fail(ErrorKind::kRuntime,
@@ -171,8 +184,8 @@ void Tensor::set_data(const Tensor& data) const {
   if (sym::wants_node(*this, data)) {
     fail(ErrorKind::kRuntime, "set_data: a graph cannot replace a tensor's data; assign to it");
   }
-  if (const Tracer* tracer = active_tracer(); tracer != nullptr && !tracer->is_local(*this)) {
-    refuse_while_tracing("replacing a tensor's data", "move or convert modules before the call");
+  if (const StaticTracer* tracer = static_tracer(); tracer != nullptr && !tracer->is_local(*this)) {
+    refuse_while_static("replacing a tensor's data", "move or convert modules before the call");
   }
   if (!is_leaf()) fail(ErrorKind::kRuntime, "set_data: only a leaf's data can be replaced");
   if (data.shape() != shape() || (impl().history && !is_floating(data.dtype()))) {

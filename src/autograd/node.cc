@@ -17,7 +17,9 @@ std::atomic<std::uint64_t> nodes_made = 0;
 
 Tensor ValueInfo::zeros() const { return plait::zeros(shape, {.dtype = dtype, .device = device}); }
 
-Node::Node() : sequence(nodes_made.fetch_add(1, std::memory_order_relaxed)) {}
+Node::Node() : sequence(nodes_made.fetch_add(1, std::memory_order_relaxed)) {
+  if (const Tracer* tracer = active_tracer()) compiler = tracer->backward_compiler;
+}
 
 std::uint64_t Node::next_sequence() { return nodes_made; }
 

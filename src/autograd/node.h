@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "plait/tensor.h"
+#include "tensor/tensor_impl.h"
+#include "tensor/tracer.h"
 
 namespace plait::autograd {
 
@@ -47,6 +49,9 @@ class Node : public std::enable_shared_from_this<Node> {
   /// Frees what `backward` needs, after its last call.
   virtual void release() {}
 
+  /// True if `backward` must run eagerly, as users' code must.
+  [[nodiscard]] virtual bool may_read_values() const { return false; }
+
   /// Makes `value` this node's next output. It becomes tracked if it is floating.
   void attach(const Tensor& value);
 
@@ -55,6 +60,8 @@ class Node : public std::enable_shared_from_this<Node> {
 
   /// Later nodes have higher numbers.
   const std::uint64_t sequence;
+  /// Set if a compiled function made it.
+  std::shared_ptr<BackwardCompiler> compiler;
   SmallVector<Edge, 2> inputs;
   SmallVector<ValueInfo, 1> outputs;
 };

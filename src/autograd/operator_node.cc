@@ -4,7 +4,7 @@
 #include "autograd/views.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
-#include "tensor/recorder.h"
+#include "tensor/tape.h"
 
 namespace plait::autograd {
 namespace {
@@ -129,9 +129,9 @@ class OperatorNode final : public Node {
   SmallVector<SavedValue, 1> results_;
 };
 
-class Tape final : public Recorder {
+class NodeTape final : public Tape {
  public:
-  Tape() { install_recorder(*this); }
+  NodeTape() { install_tape(*this); }
 
   void record(const Operator& op, Inputs inputs, const Attributes& attributes, Kept kept,
               const Outputs& outputs) override {
@@ -151,7 +151,7 @@ class Tape final : public Recorder {
   }
 };
 
-const Tape* const kTape = new Tape;
+const NodeTape* const kTape = new NodeTape;
 
 }  // namespace
 }  // namespace plait::autograd

@@ -31,6 +31,8 @@ struct LaunchSizes {
   std::array<std::int64_t, 3> grid;
   std::array<std::int64_t, 3> block;
   std::int64_t shared_bytes = 0;
+
+  bool operator==(const LaunchSizes&) const = default;
 };
 
 enum class Dependency : std::uint8_t { kDriver, kNvrtc, kCublas, kCudnn, kNccl };

@@ -11,6 +11,7 @@
 #include "backend/sim/sim_context.h"
 #include "core/byte_size.h"
 #include "core/fail.h"
+#include "core/testing.h"
 #include "engine/engine.h"
 #include "plait/runtime.h"
 
@@ -26,14 +27,8 @@ const int kForkRegistered =
     pthread_atfork(nullptr, nullptr, [] { accelerator_lost = accelerator_started; });
 
 DeviceContext* create_context(Device device) {
-  switch (device.type()) {
-    case DeviceType::kCpu:
-      return cpu::create_context(device);
-    case DeviceType::kSim:
-      return sim::create_context(device);
-    case DeviceType::kCuda:
-      break;
-  }
+  if (device.is_cpu()) return cpu::create_context(device);
+  if (device.type() == kSimulatedDevice) return sim::create_context(device);
   return naming_errors(fmt::format("{} is not available", device),
                        [&] { return cuda::backend().create_context(device); });
 }

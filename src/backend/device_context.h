@@ -24,8 +24,8 @@ struct Launch {
   /// For a kernel that can fail on an asynchronous device: what the device must settle.
   std::shared_ptr<engine::Outcome> outcome;
   /// Unsettled outcomes that the inputs depend on.
-  const engine::Suspects& suspects;
-  /// The device must not run the kernel if one of `suspects` fails.
+  const engine::PendingOutcomes& pending_outcomes;
+  /// The device must not run the kernel if one of `pending_outcomes` fails.
   bool skips_on_failure = false;
 };
 

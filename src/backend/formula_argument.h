@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/buffer.h"
+#include "plait/extension/buffer.h"
 #include "plait/scalar.h"
 
 namespace plait {

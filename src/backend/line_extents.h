@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backend/buffer.h"
+#include "plait/extension/buffer.h"
 
 namespace plait {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "backend/buffer.h"
+#include "plait/extension/buffer.h"
 
 namespace plait {
 

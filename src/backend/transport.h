@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/buffer.h"
 #include "plait/device.h"
+#include "plait/extension/buffer.h"
 
 namespace plait {
 

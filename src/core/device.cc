@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "core/fail.h"
+#include "core/testing.h"
 
 namespace plait {
 namespace {
@@ -15,7 +16,8 @@ Device parse(std::string_view name) {
   const std::size_t colon = name.find(':');
   const auto* type = std::find(kTypeNames.begin(), kTypeNames.end(), name.substr(0, colon));
   std::int64_t index = 0;
-  bool valid = type != kTypeNames.end();
+  const auto device_type = static_cast<DeviceType>(type - kTypeNames.begin());
+  bool valid = type != kTypeNames.end() && (device_type != kSimulatedDevice || is_testing());
   if (valid && colon != std::string_view::npos) {
     const auto [end, error] = std::from_chars(name.begin() + colon + 1, name.end(), index);
     valid = error == std::errc() && end == name.end();
@@ -23,7 +25,7 @@ Device parse(std::string_view name) {
   if (!valid) {
     fail(ErrorKind::kValue, "'{}' is not a device; write one as 'cpu', 'cpu:1' or 'cuda:0'", name);
   }
-  return {static_cast<DeviceType>(type - kTypeNames.begin()), index};
+  return {device_type, index};
 }
 
 }  // namespace

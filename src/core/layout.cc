@@ -1,4 +1,4 @@
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 #include <cstdlib>
 

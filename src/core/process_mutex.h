@@ -1,11 +1,10 @@
 #pragma once
 
-#include <mutex>
+#include "core/fork_safe_mutex.h"
 
 namespace plait {
 
-/// Guards small process-wide tables. It is held across `fork`, so a child never inherits it locked.
-/// Hold it briefly, and take no other lock and call no operator under it.
-std::mutex& process_mutex();
+/// Guards small process-wide tables.
+ForkSafeMutex& process_mutex();
 
 }  // namespace plait

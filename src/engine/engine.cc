@@ -20,8 +20,8 @@ class FunctionOperation : public Operation {
 
 void Engine::wait(Var& var) {
   const VarState state = wait_for_launch(var);
-  for (const Mark mark : state.touched) Stream::wait_on_host(mark);
-  if (const auto failure = first_failure(state.suspects)) failure->raise();
+  for (const StreamPosition mark : state.touched) Stream::wait_on_host(mark);
+  if (const auto failure = first_failure(state.pending_outcomes)) failure->raise();
 }
 
 void Engine::drain() {

@@ -35,8 +35,8 @@ class Engine {
 
  protected:
   struct VarState {
-    Marks touched;
-    Suspects suspects;
+    StreamPositions touched;
+    PendingOutcomes pending_outcomes;
   };
   /// Waits until the operations pushed so far, on `var` or on anything, have run or been launched.
   virtual VarState wait_for_launch(Var& var) = 0;

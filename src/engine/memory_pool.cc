@@ -8,7 +8,6 @@
 
 #include "core/byte_size.h"
 #include "core/fail.h"
-#include "core/process_mutex.h"
 
 namespace plait::engine {
 namespace {
@@ -49,14 +48,14 @@ std::int64_t MemoryPool::capacity_for(std::int64_t bytes) {
 
 void MemoryPool::set_limit(const MemoryLimit& limit) {
   {
-    const std::lock_guard lock(process_mutex());
+    const std::lock_guard lock(*mutex_);
     limit_ = limit.bytes < ceiling_.bytes ? limit : ceiling_;
   }
   shrink_cache(/*to_nothing=*/false);
 }
 
 MemoryLimit MemoryPool::limit() const {
-  const std::lock_guard lock(process_mutex());
+  const std::lock_guard lock(*mutex_);
   return limit_;
 }
 
@@ -74,7 +73,7 @@ void MemoryPool::fail_out_of_memory(std::int64_t bytes) const {
 void* MemoryPool::allocate_new(std::int64_t capacity) {
   {
     // It is counted first, so that two threads cannot pass the limit together.
-    const std::lock_guard lock(process_mutex());
+    const std::lock_guard lock(*mutex_);
     if (stats_.allocated_bytes + capacity > limit_.bytes) return nullptr;
     stats_.allocated_bytes += capacity;
   }
@@ -88,11 +87,11 @@ void* MemoryPool::allocate_new(std::int64_t capacity) {
     }
   } catch (const Error&) {
     // An allocator throws if its device has failed.
-    const std::lock_guard lock(process_mutex());
+    const std::lock_guard lock(*mutex_);
     stats_.allocated_bytes -= capacity;
     throw;
   }
-  const std::lock_guard lock(process_mutex());
+  const std::lock_guard lock(*mutex_);
   if (data == nullptr) stats_.allocated_bytes -= capacity;
   stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.allocated_bytes);
   return data;
@@ -102,7 +101,7 @@ Block MemoryPool::allocate(std::int64_t bytes) {
   const auto [index, capacity] = size_class_of(std::min(bytes, kLargestRequest));
   Block block = {.capacity = capacity};
   {
-    const std::lock_guard lock(process_mutex());
+    const std::lock_guard lock(*mutex_);
     if (std::deque<Cached>& cached = cache_[index]; !cached.empty()) {
       block = std::move(cached.back().block);
       cached.pop_back();
@@ -121,7 +120,7 @@ Block MemoryPool::allocate(std::int64_t bytes) {
 
 void MemoryPool::release(Block block) {
   {
-    const std::lock_guard lock(process_mutex());
+    const std::lock_guard lock(*mutex_);
     stats_.allocated_bytes -= block.capacity;
     stats_.cached_bytes += block.capacity;
     const std::size_t index = size_class_of(block.capacity).index;
@@ -141,7 +140,7 @@ std::int64_t MemoryPool::cache_allowance() const {
 void MemoryPool::shrink_cache(bool to_nothing) {
   std::vector<Block> evicted;
   {
-    const std::lock_guard lock(process_mutex());
+    const std::lock_guard lock(*mutex_);
     const std::int64_t allowance = to_nothing ? 0 : cache_allowance();
     while (stats_.cached_bytes > allowance) {
       std::deque<Cached>& stalest =
@@ -152,14 +151,29 @@ void MemoryPool::shrink_cache(bool to_nothing) {
       stalest.pop_front();
     }
   }
-  for (const Block& block : evicted) {
-    ASAN_UNPOISON_MEMORY_REGION(block.data, block.capacity);
-    allocator_->free(block.data, block.capacity, block.touched);
+  for (const Block& block : evicted) free_block(block);
+}
+
+void MemoryPool::free_cached(std::int64_t bytes) {
+  Block block;
+  {
+    const std::lock_guard lock(*mutex_);
+    std::deque<Cached>& cached = cache_[size_class_of(std::min(bytes, kLargestRequest)).index];
+    if (cached.empty()) return;
+    block = std::move(cached.back().block);
+    cached.pop_back();
+    stats_.cached_bytes -= block.capacity;
   }
+  free_block(block);
+}
+
+void MemoryPool::free_block(const Block& block) {
+  ASAN_UNPOISON_MEMORY_REGION(block.data, block.capacity);
+  allocator_->free(block.data, block.capacity, block.touched);
 }
 
 MemoryStats MemoryPool::stats() const {
-  const std::lock_guard lock(process_mutex());
+  const std::lock_guard lock(*mutex_);
   MemoryStats current = stats_;
   if (!limit_.source.empty()) current.limit_bytes = limit_.bytes;
   return current;
@@ -167,7 +181,7 @@ MemoryStats MemoryPool::stats() const {
 
 void MemoryPool::empty_cache() {
   shrink_cache(/*to_nothing=*/true);
-  const std::lock_guard lock(process_mutex());
+  const std::lock_guard lock(*mutex_);
   stats_.peak_bytes = stats_.allocated_bytes;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/fork_safe_mutex.h"
 #include "engine/stream.h"
 #include "plait/runtime.h"
 
@@ -19,7 +20,7 @@ class Allocator {
   /// Memory aligned to 64 bytes, or null if there is none.
   virtual void* allocate(std::int64_t bytes) = 0;
   /// Device work may still be using the memory up to the marks in `touched`.
-  virtual void free(void* data, std::int64_t bytes, const Marks& touched) = 0;
+  virtual void free(void* data, std::int64_t bytes, const StreamPositions& touched) = 0;
 };
 
 /// A piece of a pool's memory.
@@ -28,7 +29,7 @@ struct Block {
   std::int64_t capacity = 0;
   /// Device work that may still be using it. The next owner orders its first write after these, so
   /// reuse never blocks the host.
-  Marks touched = {};
+  StreamPositions touched = {};
 };
 
 /// A cap on all that a pool holds, in use or cached.
@@ -65,6 +66,8 @@ class MemoryPool {
   [[nodiscard]] MemoryStats stats() const;
   /// Frees the cached blocks and restarts the peak.
   void empty_cache();
+  /// Frees one cached block of the size that this request would get, if there is one.
+  void free_cached(std::int64_t bytes);
 
  private:
   struct Cached {
@@ -73,6 +76,7 @@ class MemoryPool {
   };
 
   [[nodiscard]] std::int64_t cache_allowance() const;
+  void free_block(const Block& block);
   void shrink_cache(bool to_nothing);
   void* allocate_new(std::int64_t capacity);
   [[noreturn]] void fail_out_of_memory(std::int64_t bytes) const;
@@ -82,7 +86,8 @@ class MemoryPool {
   std::int64_t total_bytes_;
   std::int64_t max_cached_bytes_;
   MemoryLimit ceiling_;
-  // `process_mutex` guards the rest.
+  /// It guards the rest. It is held by pointer so that a new pool can be moved into place.
+  std::unique_ptr<ForkSafeMutex> mutex_ = std::make_unique<ForkSafeMutex>();
   MemoryLimit limit_;
   std::vector<std::deque<Cached>> cache_;  ///< By size class, oldest first.
   std::uint64_t releases_ = 0;

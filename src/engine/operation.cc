@@ -37,7 +37,7 @@ void Operation::add_use(Var& var, Access access) {
 }
 
 void Operation::gather() {
-  const auto require = [this](Mark mark) {
+  const auto require = [this](StreamPosition mark) {
     if (mark.stream != nullptr && mark.stream != &stream && !Stream::has_passed(mark)) {
       merge_into(prerequisites_, mark);
     }
@@ -49,8 +49,8 @@ void Operation::gather() {
     } else {
       std::for_each(var.touched.begin(), var.touched.end(), require);
     }
-    if (use.access != Access::kOverwrite && !var.suspects.empty())
-      merge_into(suspects_, var.suspects);
+    if (use.access != Access::kOverwrite && !var.pending_outcomes.empty())
+      merge_into(pending_outcomes_, var.pending_outcomes);
   }
 }
 
@@ -61,9 +61,9 @@ bool Operation::waits_for_device() const {
 void Operation::execute() {
   try {
     // Even skipped work takes its place in the order, since `publish` forgets earlier marks.
-    for (const Mark mark : prerequisites_) stream.order_after(mark);
+    for (const StreamPosition mark : prerequisites_) stream.order_after(mark);
     const Timed timed(name, stream);
-    if (suspects_.empty() || runs_on_failure || !first_failure(suspects_)) run();
+    if (pending_outcomes_.empty() || runs_on_failure || !first_failure(pending_outcomes_)) run();
   } catch (const std::exception&) {
     threw_ = true;
     outcome_ = std::make_shared<Outcome>();
@@ -73,17 +73,17 @@ void Operation::execute() {
 }
 
 void Operation::publish() {
-  if (skips_on_failure) suspects_.clear();
-  if (outcome_) suspects_.push_back(outcome_);
+  if (skips_on_failure) pending_outcomes_.clear();
+  if (outcome_) pending_outcomes_.push_back(outcome_);
   for (const Use& use : uses_) {
     Var& var = *use.var;
     if (use.access != Access::kRead) {
       var.written = launch_;
       var.touched.clear();
       if (skips_on_failure) {
-        merge_into(var.suspects, suspects_);
+        merge_into(var.pending_outcomes, pending_outcomes_);
       } else {
-        var.suspects = suspects_;
+        var.pending_outcomes = pending_outcomes_;
       }
     }
     if (launch_.stream != nullptr && &var != staged) merge_into(var.touched, launch_);

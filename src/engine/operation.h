@@ -7,19 +7,13 @@
 
 #include "engine/outcome.h"
 #include "engine/stream.h"
+#include "plait/extension/access.h"
 #include "plait/small_vector.h"
 
 namespace plait::engine {
 
 class Operation;
 struct Var;
-
-/// In rising order of strength.
-enum class Access : std::uint8_t {
-  kRead,
-  kOverwrite,  ///< Writes all of it and reads none, which clears an earlier failure.
-  kUpdate,     ///< Writes part of it, or reads and writes.
-};
 
 /// One operation's use of one variable, and its place in that variable's queue.
 struct Use {
@@ -38,9 +32,9 @@ struct Var {
   Use* first_use = nullptr;
   Use* last_use = nullptr;
   /// Device work that may still be writing it, and reading or writing it.
-  Mark written;
-  Marks touched;
-  Suspects suspects;
+  StreamPosition written;
+  StreamPositions touched;
+  PendingOutcomes pending_outcomes;
 };
 
 /// Gives the operations that this thread makes in a scope a priority.
@@ -82,7 +76,7 @@ class Operation {
   bool prefers_worker = false;
   /// If an input has failed, it is skipped and what it would write stays valid.
   bool skips_on_failure = false;
-  /// It runs even if an input has failed, which `suspects` then shows.
+  /// It runs even if an input has failed, which `pending_outcomes` then shows.
   bool runs_on_failure = false;
   /// A variable that it reads and is finished with once launched, as staged host memory is.
   const Var* staged = nullptr;
@@ -94,7 +88,7 @@ class Operation {
   /// For `run` on a device: the outcome that the device must settle if the work can fail there.
   std::shared_ptr<Outcome> defer_outcome() { return outcome_ = std::make_shared<Outcome>(); }
   /// For `run`: the outcomes that the inputs depend on, and that are not known to have passed.
-  [[nodiscard]] const Suspects& suspects() const { return suspects_; }
+  [[nodiscard]] const PendingOutcomes& pending_outcomes() const { return pending_outcomes_; }
 
  private:
   friend class Engine;
@@ -124,9 +118,9 @@ class Operation {
   std::uint64_t sequence_ = 0;
   int ungranted_uses_ = 0;
   bool threw_ = false;
-  Marks prerequisites_;
-  Mark launch_;
-  Suspects suspects_;
+  StreamPositions prerequisites_;
+  StreamPosition launch_;
+  PendingOutcomes pending_outcomes_;
   std::shared_ptr<Outcome> outcome_;
 };
 

@@ -34,18 +34,18 @@ void Outcome::raise() {
   throw Error(error_->kind(), error_->what());  // NOLINT(bugprone-unchecked-optional-access)
 }
 
-void merge_into(Suspects& suspects, const Suspects& more) {
+void merge_into(PendingOutcomes& pending_outcomes, const PendingOutcomes& more) {
   for (const auto& outcome : more) {
-    if (!outcome->passed() &&
-        std::find(suspects.begin(), suspects.end(), outcome) == suspects.end()) {
-      suspects.push_back(outcome);
+    if (!outcome->passed() && std::find(pending_outcomes.begin(), pending_outcomes.end(),
+                                        outcome) == pending_outcomes.end()) {
+      pending_outcomes.push_back(outcome);
     }
   }
-  if (auto failure = first_failure(suspects)) suspects = {std::move(failure)};
+  if (auto failure = first_failure(pending_outcomes)) pending_outcomes = {std::move(failure)};
 }
 
-std::shared_ptr<Outcome> first_failure(const Suspects& suspects) {
-  for (const auto& outcome : suspects) {
+std::shared_ptr<Outcome> first_failure(const PendingOutcomes& pending_outcomes) {
+  for (const auto& outcome : pending_outcomes) {
     if (outcome->failed()) return outcome;
   }
   return nullptr;

@@ -34,12 +34,12 @@ class Outcome : public std::enable_shared_from_this<Outcome> {
 };
 
 /// The outcomes that a value depends on and that are not known to have passed.
-using Suspects = SmallVector<std::shared_ptr<Outcome>, 1>;
+using PendingOutcomes = SmallVector<std::shared_ptr<Outcome>, 1>;
 
 /// Adds those of `more` that have not passed. After a failure, only that is kept.
-void merge_into(Suspects& suspects, const Suspects& more);
+void merge_into(PendingOutcomes& pending_outcomes, const PendingOutcomes& more);
 /// The first that has failed, or null.
-std::shared_ptr<Outcome> first_failure(const Suspects& suspects);
+std::shared_ptr<Outcome> first_failure(const PendingOutcomes& pending_outcomes);
 
 /// The oldest failure that nobody has seen, or null. All failures so far then count as seen.
 std::shared_ptr<Outcome> take_unseen_failure();

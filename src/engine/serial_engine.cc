@@ -19,7 +19,7 @@ void SerialEngine::push(std::unique_ptr<Operation> operation) {
 Engine::VarState SerialEngine::wait_for_launch(Var& var) {
   const HostUnlocked unlocked;
   const std::lock_guard lock(mutex_);
-  return {.touched = var.touched, .suspects = var.suspects};
+  return {.touched = var.touched, .pending_outcomes = var.pending_outcomes};
 }
 
 void SerialEngine::wait_for_all_launches() {

@@ -15,8 +15,8 @@ std::vector<Stream*>& streams() {
 
 }  // namespace
 
-void merge_into(Marks& marks, Mark mark) {
-  for (Mark& known : marks) {
+void merge_into(StreamPositions& marks, StreamPosition mark) {
+  for (StreamPosition& known : marks) {
     if (known.stream == mark.stream) {
       known.count = std::max(known.count, mark.count);
       return;
@@ -35,32 +35,32 @@ std::vector<Stream*> Stream::all() {
   return streams();
 }
 
-void Stream::order_after(Mark mark) {
+void Stream::order_after(StreamPosition mark) {
   if (mark.stream == this || has_passed(mark)) return;
   if (queue_ == nullptr) {
     wait_in_place(mark);
     return;
   }
-  const bool awaited = std::any_of(awaited_.begin(), awaited_.end(), [&](Mark known) {
+  const bool awaited = std::any_of(awaited_.begin(), awaited_.end(), [&](StreamPosition known) {
     return known.stream == mark.stream && known.count >= mark.count;
   });
   if (awaited) return;
   // Events are recorded on demand, at the other stream's tail, so work on one stream needs none.
-  const Mark tail = mark.stream->last_launch();
+  const StreamPosition tail = mark.stream->last_launch();
   queue_->wait(mark.stream->queue_->record());
   merge_into(awaited_, tail);
 }
 
-void Stream::wait_on_host(Mark mark) { wait_with(mark, wait_until); }
+void Stream::wait_on_host(StreamPosition mark) { wait_with(mark, wait_until); }
 
-void Stream::wait_in_place(Mark mark) {
+void Stream::wait_in_place(StreamPosition mark) {
   wait_with(mark, [](FunctionRef<bool()> attempt) {
     while (!attempt()) {
     }
   });
 }
 
-void Stream::wait_with(Mark mark, void (*repeat)(FunctionRef<bool()>)) {
+void Stream::wait_with(StreamPosition mark, void (*repeat)(FunctionRef<bool()>)) {
   if (has_passed(mark)) return;
   Stream& stream = *mark.stream;
   const std::uint64_t tail = stream.launched_;

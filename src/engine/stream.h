@@ -33,13 +33,13 @@ class DeviceQueue {
 class Stream;
 
 /// The `count`th launch on a device stream.
-struct Mark {
+struct StreamPosition {
   Stream* stream = nullptr;
   std::uint64_t count = 0;
 };
 /// At most one mark for each stream.
-using Marks = SmallVector<Mark, 1>;
-void merge_into(Marks& marks, Mark mark);
+using StreamPositions = SmallVector<StreamPosition, 1>;
+void merge_into(StreamPositions& marks, StreamPosition mark);
 
 /// A lane on which operations run one at a time. On a host stream an operation is finished when it
 /// returns; on a device stream it has only been launched. Streams live as long as the process.
@@ -55,30 +55,30 @@ class Stream {
 
   /// Orders this stream's next operation after `mark`: by an event on a device stream, by blocking
   /// on a host stream. Only the thread that runs that operation may call these two.
-  void order_after(Mark mark);
-  Mark count_launch() { return {.stream = this, .count = ++launched_}; }
+  void order_after(StreamPosition mark);
+  StreamPosition count_launch() { return {.stream = this, .count = ++launched_}; }
 
   /// True if the host has seen the device pass `mark`.
-  static bool has_passed(Mark mark) { return mark.stream->passed_ >= mark.count; }
+  static bool has_passed(StreamPosition mark) { return mark.stream->passed_ >= mark.count; }
   /// Blocks the host until the device has passed `mark`. It can be interrupted.
-  static void wait_on_host(Mark mark);
+  static void wait_on_host(StreamPosition mark);
   /// The same, but it keeps the host's lock and cannot be interrupted, so it is safe under a lock
   /// of Plait's or inside an operation.
-  static void wait_in_place(Mark mark);
-  [[nodiscard]] Mark last_launch() { return {.stream = this, .count = launched_}; }
+  static void wait_in_place(StreamPosition mark);
+  [[nodiscard]] StreamPosition last_launch() { return {.stream = this, .count = launched_}; }
 
  private:
   Stream(std::string name, DeviceQueue* queue, std::size_t id)
       : name_(std::move(name)), queue_(queue), id_(id) {}
 
-  static void wait_with(Mark mark, void (*repeat)(FunctionRef<bool()>));
+  static void wait_with(StreamPosition mark, void (*repeat)(FunctionRef<bool()>));
 
   std::string name_;
   DeviceQueue* queue_;
   std::size_t id_;
   std::atomic<std::uint64_t> launched_ = 0;
   std::atomic<std::uint64_t> passed_ = 0;
-  Marks awaited_;
+  StreamPositions awaited_;
 };
 
 }  // namespace plait::engine

@@ -161,7 +161,7 @@ Engine::VarState ThreadedEngine::wait_for_launch(Var& var) {
   wait_for(lock, [&] {
     return var.first_use == nullptr || var.first_use->operation->sequence_ > horizon;
   });
-  return {.touched = var.touched, .suspects = var.suspects};
+  return {.touched = var.touched, .pending_outcomes = var.pending_outcomes};
 }
 
 void ThreadedEngine::wait_for_all_launches() {

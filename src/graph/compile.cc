@@ -4,9 +4,9 @@
 
 #include "core/byte_size.h"
 #include "core/fail.h"
-#include "graph/cache.h"
+#include "graph/compiler.h"
 #include "graph/symbolic/definition.h"
-#include "tensor/nan_check.h"
+#include "tensor/modes.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -21,48 +21,59 @@ std::string to_string(const MemoryForecast& memory) {
       describe_bytes(memory.activation_bytes), describe_bytes(memory.workspace_bytes));
 }
 
-CompiledFunction::CompiledFunction(CompileOptions options)
-    : options_(std::move(options)), cache_(std::make_shared<graph::Cache>()) {}
+namespace {
 
-std::shared_ptr<const graph::Specialization> CompiledFunction::specialize(
-    const Function& function, const TensorList& arguments) const {
-  graph::Cache::Entry entry =
-      cache_->find(arguments, [](const void* /*host_state*/) { return true; });
-  if (entry.specialization) return entry.specialization;
-  entry.specialization = std::make_shared<graph::Specialization>(
-      [&](const TensorList& stand_ins, graph::Trace& /*trace*/) { return function(stand_ins); },
-      arguments, options_);
-  const std::string warning =
-      cache_->add(entry, arguments, [](const void* /*host_state*/) { return std::string(); });
+void warn(const std::string& warning) {
   if (!warning.empty()) std::fprintf(stderr, "plait: a function %s\n", warning.c_str());
+}
+
+std::shared_ptr<const graph::Specialization> specialize(graph::Compiler& compiler,
+                                                        const CompiledFunction::Function& function,
+                                                        const TensorList& arguments) {
+  if (!compiler.options.is_static) return compiler.specialize(function, arguments, false);
+  graph::StaticCache& cache = compiler.static_cache;
+  graph::StaticCache::Entry entry =
+      cache.find(arguments, [](const void* /*host_state*/) { return true; });
+  if (entry.specialization) return entry.specialization;
+  entry.specialization = compiler.specialize(function, arguments, true);
+  warn(cache.add(entry, arguments, [](const void* /*host_state*/) { return std::string(); }));
   return entry.specialization;
 }
 
+}  // namespace
+
+CompiledFunction::CompiledFunction(const CompileOptions& options)
+    : compiler_(std::make_shared<graph::Compiler>(options)) {}
+
 TensorList CompiledFunction::call(const Function& function, const TensorList& arguments) const {
-  // Inside another compiled function, or a graph, it becomes part of that one. A search for
-  // a NaN must see each operator.
-  return nan_detectors() > 0 || active_tracer() != nullptr || sym::wants_node(arguments)
-             ? function(arguments)
-             : specialize(function, arguments)->run(arguments, {});
+  // On symbols it becomes part of their graph.
+  if (graph::Compiler::is_bypassed() || sym::wants_node(arguments)) return function(arguments);
+  if (compiler_->options.is_static)
+    return specialize(*compiler_, function, arguments)->run(arguments, {});
+  TensorList results;
+  const auto passed_tensors = [&] {
+    TensorList passed = arguments;
+    passed.insert(passed.end(), results.begin(), results.end());
+    return passed;
+  };
+  warn(compiler_->dynamic.call([&] { results = function(arguments); }, passed_tensors));
+  return results;
 }
 
 MemoryForecast CompiledFunction::memory(const Function& function,
                                         const TensorList& arguments) const {
-  refuse_while_tracing("forecasting", "do it outside the function");
-  return specialize(function, arguments)->memory();
+  return specialize(*compiler_, function, arguments)->memory();
 }
 
 std::string CompiledFunction::plan(const Function& function, const TensorList& arguments) const {
-  refuse_while_tracing("planning", "do it outside the function");
-  return specialize(function, arguments)->listing();
+  return specialize(*compiler_, function, arguments)->listing();
 }
 
 Graph CompiledFunction::graph(const Function& function, const TensorList& arguments) const {
-  refuse_while_tracing("planning", "do it outside the function");
-  return Graph(graph::Parts{specialize(function, arguments)->outline(), {}});
+  return Graph(graph::Parts{specialize(*compiler_, function, arguments)->outline(), {}});
 }
 
-std::int64_t CompiledFunction::compile_count() const { return cache_->compile_count(); }
+std::int64_t CompiledFunction::compile_count() const { return compiler_->compile_count(); }
 
 void debug_print(const std::string& label, const Tensor& x) {
   const auto print = [label](const Tensor& value) {

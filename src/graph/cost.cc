@@ -1,37 +1,17 @@
 #include "graph/cost.h"
-
-#include "operator/attention/attention.h"
-#include "operator/convolution/convolution.h"
-#include "operator/linalg/linear.h"
-#include "operator/linalg/matmul.h"
+#include <algorithm>
 
 namespace plait::graph {
-namespace {
-
-double convolution_flops(const View& weight, const View& output) {
-  const std::int64_t pixels = output.sizes[0] * output.sizes[2] * output.sizes[3];
-  return 2.0 * static_cast<double>(pixels) * static_cast<double>(weight.numel());
-}
-
-}  // namespace
 
 double flops_of(const Instruction& instruction) {
-  const Kernel kernel = instruction.cpu_kernel;
-  const std::vector<View>& inputs = instruction.inputs;
-  if (kernel == cpu::matmul_kernel || kernel == cpu::linear_kernel) {
-    return 2.0 * static_cast<double>(instruction.outputs[0].numel()) *
-           static_cast<double>(inputs[0].sizes.back());
-  }
-  if (kernel == cpu::conv2d_kernel) return convolution_flops(inputs[1], instruction.outputs[0]);
-  if (kernel == cpu::conv2d_input_gradient_kernel) return convolution_flops(inputs[1], inputs[0]);
-  if (kernel == cpu::conv2d_weight_gradient_kernel)
-    return convolution_flops(instruction.outputs[0], inputs[0]);
-  if (kernel == cpu::attention_kernel || kernel == cpu::attention_backward_kernel) {
-    const double products = kernel == cpu::attention_kernel ? 2 : 5;
-    return 2 * products * static_cast<double>(inputs[AttentionInput::kQuery].numel()) *
-           static_cast<double>(inputs[AttentionInput::kKey].sizes[2]);
-  }
-  return 0;
+  if (instruction.op == nullptr || instruction.op->multiply_adds == nullptr) return 0;
+  const auto shape_of = [](const View& view) {
+    return Shape(view.sizes.begin(), view.sizes.end());
+  };
+  std::vector<Shape> inputs(instruction.inputs.size());
+  std::ranges::transform(instruction.inputs, inputs.begin(), shape_of);
+  const Dim count = instruction.op->multiply_adds(inputs, shape_of(instruction.outputs[0]));
+  return 2 * static_cast<double>(count.value());
 }
 
 double cost_of(const Instruction& instruction) {

@@ -4,7 +4,7 @@
 
 namespace plait::graph {
 
-/// The floating-point operations of a matrix product, convolution or attention, or else 0.
+/// Twice its operator's `multiply_adds`, or 0 if that has none.
 double flops_of(const Instruction& instruction);
 /// Its rough running time, in the time that moving one byte takes.
 double cost_of(const Instruction& instruction);

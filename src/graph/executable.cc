@@ -6,9 +6,9 @@
 
 #include "core/fail.h"
 #include "core/listing.h"
-#include "core/process_mutex.h"
 #include "engine/engine.h"
 #include "engine/host.h"
+#include "graph/usage.h"
 #include "tensor/deferred.h"
 #include "tensor/generator.h"
 
@@ -55,10 +55,12 @@ Tensor tensor_in(const Binding& memory, const View& view) {
                view.offset + memory.offset / itemsize(view.dtype)}));
 }
 
-Executable::Executable(Program program)
-    : program_(std::move(program)),
-      plan_(plan_memory(program_)),
-      kept_outputs_(program_.outputs.size()) {
+Executable::Executable(Program program, std::shared_ptr<SharedMemory> shared)
+    : program_(std::move(program)), plan_(plan_memory(program_)), shared_(std::move(shared)) {
+  const Usage usage(program_);
+  for (std::size_t i = 0; i < program_.inputs.size(); ++i) {
+    if (!usage[program_.inputs[i]].writers.empty()) written_inputs_.push_back(i);
+  }
   const std::vector<Location> locations = locations_of(program_, plan_);
   const auto first_arena = static_cast<int>(program_.inputs.size() + program_.outputs.size());
   std::span<const Instruction> rest = program_.instructions;
@@ -77,59 +79,63 @@ Executable::Executable(Program program)
   }
 }
 
-std::shared_ptr<Storage> Executable::storage_for_output(std::size_t index) const {
-  const Slot& slot = program_.slots[program_.outputs[index]];
-  if (!keeps_output_[index]) return std::make_shared<Storage>(slot.device, slot.bytes);
-  std::shared_ptr<Storage>& kept = kept_outputs_[index];
-  {
-    const std::lock_guard lock(process_mutex());
-    if (kept.use_count() == 1 && !kept->is_shared_outside) return kept;
-  }
-  auto made = std::make_shared<Storage>(slot.device, slot.bytes);
-  std::shared_ptr<Storage> replaced;  // It may be freed, which takes the lock.
-  const std::lock_guard lock(process_mutex());
-  replaced = std::exchange(kept, made);
-  return made;
-}
-
-std::vector<std::shared_ptr<Storage>> Executable::run(std::vector<Binding> inputs) const {
-  auto frame = std::make_shared<Frame>();
-  const std::size_t regions = inputs.size() + program_.outputs.size() + plan_.arenas.size();
+void Executable::run_into(std::span<const Binding> inputs,
+                          std::span<const std::shared_ptr<Storage>> outputs,
+                          std::vector<Variation> variations) const {
+  const auto frame = std::make_shared<Frame>();
+  frame->variations = std::move(variations);
+  const std::size_t regions = inputs.size() + outputs.size() + plan_.arenas.size();
   frame->storages.reserve(regions);
   frame->addresses.reserve(regions);
   const auto add_region = [&](std::shared_ptr<Storage> storage, std::int64_t offset) {
     frame->addresses.push_back(storage->data() + offset);
     frame->storages.push_back(std::move(storage));
   };
-  for (Binding& input : inputs) {
+  for (const Binding& input : inputs) {
     require_memory(input.storage);
-    add_region(std::move(input.storage), input.offset);
+    add_region(input.storage, input.offset);
   }
-  std::vector<std::shared_ptr<Storage>> outputs;
-  outputs.reserve(program_.outputs.size());
-  for (std::size_t i = 0; i < program_.outputs.size(); ++i)
-    add_region(outputs.emplace_back(storage_for_output(i)), 0);
-  for (const MemoryPlan::Arena& arena : plan_.arenas)
-    add_region(std::make_shared<Storage>(arena.device, arena.bytes), 0);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    Storage& output = *outputs[i];
+    output.allocate(keeps_output_[i] ? shared_->reservation(i, output.device(), output.bytes())
+                                     : nullptr);
+    output.backing = Backing::kMemory;
+    add_region(outputs[i], 0);
+  }
+  for (const auto& [device, bytes] : plan_.arenas) {
+    add_region(std::make_shared<Storage>(device, shared_->arena_bytes(device, bytes)), 0);
+  }
   if (program_.draws > 0) frame->first_draw = next_draw(program_.draws);
-
-  {
-    const engine::Uninterruptible all_or_nothing;
-    // Other ranks wait in this call's collectives, and learn of a failure there.
-    std::exception_ptr failure;
-    for (const std::shared_ptr<Segment>& segment : segments_) {
-      try {
-        Segment::push(segment, frame);
-      } catch (const Error&) {
-        if (std::ranges::none_of(segments_, &Segment::is_collective)) throw;
-        if (!failure) failure = std::current_exception();
-      }
-    }
-    if (failure) std::rethrow_exception(failure);
-  }
+  push(frame);
   for (const std::shared_ptr<Storage>& storage : frame->storages) {
     if (storage->is_shared_outside) engine::engine().wait(storage->var);
   }
+}
+
+void Executable::push(const std::shared_ptr<const Frame>& frame) const {
+  const engine::Uninterruptible all_or_nothing;
+  // Other ranks wait in this call's collectives, and learn of a failure there.
+  std::exception_ptr failure;
+  for (const std::shared_ptr<Segment>& segment : segments_) {
+    try {
+      Segment::push(segment, frame);
+    } catch (const Error&) {
+      if (std::ranges::none_of(segments_, &Segment::is_collective)) throw;
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::vector<std::shared_ptr<Storage>> Executable::run(std::span<const Binding> inputs) const {
+  std::vector<std::shared_ptr<Storage>> outputs;
+  outputs.reserve(program_.outputs.size());
+  for (const int slot : program_.outputs) {
+    outputs.push_back(std::make_shared<Storage>(program_.slots[slot].device,
+                                                program_.slots[slot].bytes, Backing::kNone));
+  }
+  for (const std::size_t input : written_inputs_) ++inputs[input].storage->version;
+  run_into(inputs, outputs, {});
   return outputs;
 }
 

@@ -7,6 +7,7 @@
 #include "graph/memory_plan.h"
 #include "graph/program.h"
 #include "graph/segment.h"
+#include "graph/shared_memory.h"
 #include "plait/tensor.h"
 #include "tensor/storage.h"
 
@@ -25,25 +26,38 @@ Tensor tensor_in(const Binding& memory, const View& view);
 /// A planned program, ready to push. Any thread may run it.
 class Executable {
  public:
-  explicit Executable(Program program);
+  Executable(Program program, std::shared_ptr<SharedMemory> shared);
 
-  /// Takes a binding for each of the program's inputs, and returns a storage for each output.
-  [[nodiscard]] std::vector<std::shared_ptr<Storage>> run(std::vector<Binding> inputs) const;
+  /// Takes a binding for each of the program's inputs, and for each output a storage with no data,
+  /// which gets its memory. It leaves the storages' versions alone.
+  void run_into(std::span<const Binding> inputs, std::span<const std::shared_ptr<Storage>> outputs,
+                std::vector<Variation> variations) const;
+
+  /// The same for a replay: it makes the outputs, and counts its writes in the inputs' versions.
+  [[nodiscard]] std::vector<std::shared_ptr<Storage>> run(std::span<const Binding> inputs) const;
+
+  /// Frees what only `program().instructions` and `listing` need.
+  void drop_instructions() {
+    program_.instructions = {};
+    program_.instructions.shrink_to_fit();
+  }
 
   [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] const std::vector<std::size_t>& written_inputs() const { return written_inputs_; }
   [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
   /// The instructions, one to a line, under a heading for each engine operation.
   [[nodiscard]] std::string listing() const;
 
  private:
-  [[nodiscard]] std::shared_ptr<Storage> storage_for_output(std::size_t index) const;
+  void push(const std::shared_ptr<const Frame>& frame) const;
 
   Program program_;
   MemoryPlan plan_;
   std::vector<std::shared_ptr<Segment>> segments_;
   /// By output. Where a device replays, an output that is free again keeps its address.
   std::vector<bool> keeps_output_;
-  mutable std::vector<std::shared_ptr<Storage>> kept_outputs_;
+  std::vector<std::size_t> written_inputs_;
+  std::shared_ptr<SharedMemory> shared_;
 };
 
 }  // namespace plait::graph

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "graph/passes/passes.h"
 #include "graph/workspace.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::graph {
 namespace {

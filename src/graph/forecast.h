@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/executable.h"
-#include "graph/trace.h"
+#include "graph/input_source.h"
 #include "plait/compile.h"
 
 namespace plait::graph {

@@ -3,61 +3,28 @@
 #include <bit>
 #include <map>
 
-#include "core/element.h"
 #include "core/process_mutex.h"
-#include "operator/creation/creation.h"
 #include "operator/elementwise/elementwise.h"
 #include "tensor/copy.h"
 
 namespace plait::graph {
-namespace {
-
-FormulaCall elementwise_call(const Instruction& instruction, bool is_in_place) {
-  const auto& attrs = instruction.attributes.as<ElementwiseAttrs>();
-  auto input = instruction.inputs.begin();
-  FormulaCall call = {attrs.formula,
-                      attrs.compute,
-                      {},
-                      is_in_place ? *input++ : instruction.outputs[0],
-                      is_in_place};
-  for (const std::optional<Scalar>& number : attrs.scalars) {
-    call.arguments.push_back(number ? FormulaCall::Argument{.number = *number}
-                                    : FormulaCall::Argument{.array = *input++});
-  }
-  return call;
-}
-
-FormulaCall copy_call(const View& source, const View& target, bool is_in_place) {
-  return {&expr::identity_formula(),
-          conversion_dtype(source.dtype, target.dtype),
-          {{.array = source}},
-          target,
-          is_in_place};
-}
-
-FormulaCall fill_call(Scalar value, const View& target, bool is_in_place) {
-  return {&expr::identity_formula(),
-          compute_dtype(target.dtype),
-          {{.number = round_to(target.dtype, value)}},
-          target,
-          is_in_place};
-}
-
-}  // namespace
 
 std::optional<FormulaCall> FormulaCall::of(const Instruction& instruction) {
-  const Kernel kernel = instruction.cpu_kernel;
-  const Attributes& attributes = instruction.attributes;
-  const std::vector<View>& inputs = instruction.inputs;
-  if (kernel == cpu::elementwise_kernel) return elementwise_call(instruction, false);
-  if (kernel == cpu::elementwise_in_place_kernel) return elementwise_call(instruction, true);
-  if (kernel == cpu::copy_kernel) return copy_call(inputs[0], instruction.outputs[0], false);
-  if (kernel == cpu::assign_kernel) return copy_call(inputs[1], inputs[0], true);
-  if (kernel == cpu::full_kernel)
-    return fill_call(attributes.as<FullAttrs>().value, instruction.outputs[0], false);
-  if (kernel == cpu::fill_kernel)
-    return fill_call(attributes.as<FillAttrs>().value, inputs[0], true);
-  return std::nullopt;
+  const Operator* op = instruction.op;
+  if (op == nullptr || op->as_formula == nullptr || instruction.variation >= 0 ||
+      instruction.is_removed) {
+    return std::nullopt;
+  }
+  const bool is_in_place = instruction.outputs.empty();
+  auto input = instruction.inputs.begin();
+  const View& target = is_in_place ? *input++ : instruction.outputs[0];
+  const DType source = instruction.inputs.empty() ? target.dtype : instruction.inputs.back().dtype;
+  const ElementwiseAttrs attrs = op->as_formula(instruction.attributes, source, target.dtype);
+  FormulaCall call = {attrs.formula, attrs.compute, {}, target, is_in_place};
+  for (const std::optional<Scalar>& number : attrs.scalars) {
+    call.arguments.push_back(number ? Argument{.number = *number} : Argument{.array = *input++});
+  }
+  return call;
 }
 
 ElementwiseAttrs FormulaCall::pass_in(std::vector<View>& inputs) const {
@@ -74,10 +41,12 @@ void FormulaCall::store_in(Instruction& instruction) const {
   instruction.outputs.clear();
   (is_in_place ? instruction.inputs : instruction.outputs).push_back(target);
   instruction.attributes = pass_in(instruction.inputs);
-  instruction.cpu_kernel = is_in_place ? cpu::elementwise_in_place_kernel : cpu::elementwise_kernel;
+  instruction.op = is_in_place ? &kElementwiseInPlace : &kElementwise;
   // Copies have kernels that are better at changing layout.
-  if (is_copy() && arguments[0].array.present() && !is_in_place)
-    instruction.cpu_kernel = cpu::copy_kernel;
+  if (is_copy() && arguments[0].array.present() && !is_in_place) {
+    instruction.op = &kCopy;
+    instruction.attributes = {};
+  }
 }
 
 expr::Expr FormulaCall::body(const std::vector<expr::Expr>& operands) const {
@@ -108,6 +77,19 @@ std::optional<std::vector<FormulaCall::Argument>> FormulaCall::arguments_for(
     }
   }
   return seen;
+}
+
+std::vector<int> zeroed_slots(const Program& program) {
+  std::vector<int> slots;
+  for (const Instruction& instruction : program.instructions) {
+    const std::optional<FormulaCall> call = FormulaCall::of(instruction);
+    if (!call || call->is_in_place || !call->is_copy()) continue;
+    const auto& [array, number] = call->arguments[0];
+    if (!array.present() && Scalar(number.as<double>()) == Scalar(0.0))
+      slots.push_back(call->target.slot);
+  }
+  std::ranges::sort(slots);
+  return slots;
 }
 
 const expr::Formula& intern_formula(int arity, const expr::Expr& body) {

@@ -42,6 +42,9 @@ struct FormulaCall {
   [[nodiscard]] ElementwiseAttrs pass_in(std::vector<View>& inputs) const;
 };
 
+/// The slots that the program makes as zeros, in rising order.
+std::vector<int> zeroed_slots(const Program& program);
+
 /// The one lasting formula with this body.
 const expr::Formula& intern_formula(int arity, const expr::Expr& body);
 

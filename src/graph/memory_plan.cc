@@ -8,8 +8,6 @@
 #include "engine/memory_pool.h"
 #include "graph/formula_call.h"
 #include "graph/usage.h"
-#include "operator/loss/cross_entropy.h"
-#include "operator/normalization/batch_norm.h"
 
 namespace plait::graph {
 namespace {
@@ -95,11 +93,7 @@ void place(std::vector<Lease>& leases) {
 /// The inputs that a kernel has finished with, element by element, when it writes its first output.
 std::span<const View> overwritable_inputs(const Instruction& instruction) {
   const std::span<const View> inputs = instruction.inputs;
-  const Kernel kernel = instruction.cpu_kernel;
-  if (instruction.has_cpu_kernel() &&
-      (kernel == cpu::batch_norm_backward_kernel || kernel == cpu::cross_entropy_backward_kernel)) {
-    return inputs.first(1);
-  }
+  if (instruction.kernel().may_overwrite_input && instruction.variation < 0) return inputs.first(1);
   const std::optional<FormulaCall> call = FormulaCall::of(instruction);
   return call && !call->is_copy() ? inputs : inputs.first(0);
 }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "backend/device_context.h"
 #include "core/process_mutex.h"
+#include "tensor/collective.h"
 
 namespace plait::graph {
 
@@ -15,7 +17,47 @@ bool View::lies_as(const View& other) const {
   return true;
 }
 
+Buffer View::unbound_buffer() const {
+  // Any address will do, so long as an operand that is present has one.
+  alignas(256) static std::byte placeholder;
+  return present() ? Buffer{&placeholder, dtype, sizes, strides} : Buffer();
+}
+
+const DeviceKernel& Instruction::kernel() const {
+  static constexpr DeviceKernel kNone = {};
+  return op != nullptr ? op->kernel_on(context_of(device).kernel_type()) : kNone;
+}
+
+const Fusions& Instruction::fusions() const {
+  static constexpr Fusions kNone = {};
+  return variation < 0 && !is_removed ? kernel().fusions : kNone;
+}
+
+KernelCall Instruction::unbound_call() const {
+  KernelCall call = {.inputs = {}, .outputs = {}, .attributes = attributes, .draw = {}};
+  for (const View& input : inputs) call.inputs.push_back(input.unbound_buffer());
+  for (const View& output : outputs) call.outputs.push_back(output.unbound_buffer());
+  return call;
+}
+
 bool Instruction::is_pure() const { return std::ranges::none_of(inputs, &View::is_written); }
+
+void Instruction::take_settings(Attributes own_attributes,
+                                std::shared_ptr<const Collective> own_collective) {
+  attributes = std::move(own_attributes);
+  collective = std::move(own_collective);
+  if (collective) name = collective->name;
+}
+
+Instruction& Program::add_call(const Operator* op, Device device, bool is_transfer, bool can_fail) {
+  return instructions.emplace_back(
+      Instruction{.op = op,
+                  .device = device,
+                  .is_transfer = is_transfer,
+                  .can_fail = can_fail,
+                  .is_update = op != nullptr && op->skips_on_failure,
+                  .draw = op != nullptr && op->draws_random ? draws++ : -1});
+}
 
 int Program::add_slot_like(int model) {
   slots.push_back({.device = slots[model].device, .bytes = slots[model].bytes});

@@ -4,8 +4,9 @@
 #include <vector>
 
 #include "engine/operation.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 #include "tensor/collective.h"
-#include "tensor/kernel.h"
 
 /// Compiled steps: tracing, passes, memory planning and execution.
 namespace plait::graph {
@@ -20,6 +21,8 @@ struct Slot {
   bool moves = false;
   /// As an input, it is a `grad`, which does not outlast the step that reads it.
   bool is_gradient = false;
+  /// As an input, operands that vary from call to call may lie outside its `bytes`.
+  bool has_unknown_extent = false;
 };
 
 /// Elements of a slot, as an operand.
@@ -31,14 +34,16 @@ struct View {
   Ints strides = {};
   /// In elements.
   std::int64_t offset = 0;
-  engine::Access access = engine::Access::kRead;
+  Access access = Access::kRead;
 
   [[nodiscard]] bool present() const { return slot >= 0; }
-  [[nodiscard]] bool is_written() const { return access != engine::Access::kRead; }
+  [[nodiscard]] bool is_written() const { return access != Access::kRead; }
   [[nodiscard]] std::int64_t numel() const { return product(sizes); }
   [[nodiscard]] std::int64_t bytes() const { return numel() * itemsize(dtype); }
   /// True if both step through their slots alike. Axes of length 1 may have any stride.
   [[nodiscard]] bool lies_as(const View& other) const;
+  /// As a kernel sees it, with an address that must not be used.
+  [[nodiscard]] Buffer unbound_buffer() const;
   [[nodiscard]] bool is_same(const View& other) const {
     return slot == other.slot && dtype == other.dtype && offset == other.offset && lies_as(other);
   }
@@ -46,10 +51,10 @@ struct View {
 
 /// One kernel call. Each output is dense, and covers a slot that no earlier instruction touches.
 struct Instruction {
+  /// Null for a collective.
+  const Operator* op = nullptr;
   /// The operator's name. A fused instruction joins those of its parts.
-  std::string_view name;
-  /// Which kernel it is, on whatever device.
-  Kernel cpu_kernel = nullptr;
+  std::string_view name = op != nullptr ? op->name : "";
   Attributes attributes = {};
   /// It may write to some of them.
   std::vector<View> inputs = {};
@@ -65,13 +70,30 @@ struct Instruction {
   std::int64_t draw = -1;
   /// If set, this runs in place of the kernel, on a stream of its own.
   std::shared_ptr<const Collective> collective = nullptr;
-  /// If it has taken in a formula (operator/elementwise/fused.h): the CPU kernel that runs instead,
-  /// and its attributes.
+  /// If it has taken in a formula (operator/elementwise/fused.h): the form of its kernel that runs,
+  /// and that form's attributes.
   Kernel fused_kernel = nullptr;
   Attributes fused_attributes = {};
+  /// If its attributes, offsets or collective differ from call to call: which of a call's
+  /// `Variation`s has them. Passes must then neither look at those nor change the instruction.
+  int variation = -1;
+  /// It is a copy that `pin_addresses` has added.
+  bool is_pin = false;
+  /// A pass has finished with it, and `sweep` will remove it.
+  bool is_removed = false;
 
-  /// True if the CPU's kernels run it, as they do for a simulated accelerator.
-  [[nodiscard]] bool has_cpu_kernel() const { return device.type() != DeviceType::kCuda; }
+  void take_settings(Attributes own_attributes, std::shared_ptr<const Collective> own_collective);
+
+  /// Its operator's kernel for its device.
+  [[nodiscard]] const DeviceKernel& kernel() const;
+  /// What passes may move into it.
+  [[nodiscard]] const Fusions& fusions() const;
+  [[nodiscard]] bool is_fixed_call_of(const Operator& other) const {
+    return op == &other && variation < 0;
+  }
+  /// The call as its kernel gets it, with addresses that must not be used.
+  [[nodiscard]] KernelCall unbound_call() const;
+
   /// True if it only makes its outputs.
   [[nodiscard]] bool is_pure() const;
 
@@ -86,6 +108,14 @@ struct Instruction {
   }
 };
 
+/// What one call puts in the place of an instruction's own.
+struct Variation {
+  Attributes attributes;
+  /// By operand, inputs first: how many bytes further on it starts.
+  std::vector<std::int64_t> shifts;
+  std::shared_ptr<const Collective> collective;
+};
+
 /// What a function does, as kernel calls in order. Shapes and strides are fixed, and views are
 /// already resolved, so a pass sees aliasing as two operands with one slot.
 struct Program {
@@ -97,14 +127,14 @@ struct Program {
   /// Random draws that a call takes, whether or not an instruction still uses them.
   std::int64_t draws = 0;
 
+  /// Appends an instruction that has no operands yet.
+  Instruction& add_call(const Operator* op, Device device, bool is_transfer, bool can_fail);
+
   /// A slot like `model` for an instruction to make.
   int add_slot_like(int model);
   /// True if the view is dense and has all of its slot.
   [[nodiscard]] bool covers_slot(const View& view) const;
 };
-
-/// The name of the copies that `pin_addresses` adds.
-inline constexpr std::string_view kPin = "pin";
 
 /// A name that lasts as long as the process, as the engine needs.
 std::string_view intern_name(const std::string& name);

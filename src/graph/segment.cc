@@ -6,21 +6,9 @@
 #include "core/fail.h"
 #include "engine/engine.h"
 #include "engine/profiler.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::graph {
-namespace {
-
-using engine::Access;
-
-Kernel kernel_on(DeviceType type, Kernel cpu_kernel) {
-  for (const Operator* op : all_operators()) {
-    if (op->cpu_kernel == cpu_kernel) return op->kernel_on(type).kernel;
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 class Segment::Operation final : public engine::Operation {
  public:
@@ -38,7 +26,6 @@ class Segment::Operation final : public engine::Operation {
       Storage& storage = *frame_->storages[region];
       add_use(storage.var, access);
       bytes += storage.bytes();
-      if (access != Access::kRead) ++storage.version;
       if (context.stages_uploads && access == Access::kRead && storage.device().is_cpu())
         staged = &storage.var;
     }
@@ -52,14 +39,14 @@ class Segment::Operation final : public engine::Operation {
         .name = name,
         .stream = stream,
         .threads = threads_,
-        .call = [this] { segment_->run(frame_->addresses, frame_->first_draw); },
+        .call = [this] { segment_->run(*frame_); },
         .detach = [this]() -> std::function<void()> {
-          return [segment = segment_, addresses = frame_->addresses, draw = frame_->first_draw] {
-            segment->run(addresses, draw);
+          return [segment = segment_, values = static_cast<const CallValues&>(*frame_)] {
+            segment->run(values);
           };
         },
         .outcome = fails_later ? defer_outcome() : nullptr,
-        .suspects = suspects(),
+        .pending_outcomes = pending_outcomes(),
         .skips_on_failure = skips_on_failure,
     });
   }
@@ -72,6 +59,7 @@ class Segment::Operation final : public engine::Operation {
 Segment::Segment(const Program& program, std::span<const Instruction> instructions,
                  const std::vector<Location>& locations, int arena)
     : collective_(instructions[0].collective),
+      collective_variation_(instructions[0].variation),
       context_(context_of(instructions[0].device)),
       is_transfer_(instructions[0].is_transfer),
       is_update_(instructions[0].is_update) {
@@ -114,17 +102,18 @@ Segment::Segment(const Program& program, std::span<const Instruction> instructio
 }
 
 void Segment::add_step(const Instruction& instruction, const std::vector<Location>& locations) {
-  const bool has_fixed_addresses = instruction.name != kPin && !instruction.is_transfer;
+  const bool has_fixed_addresses =
+      !instruction.is_pin && !instruction.is_transfer && instruction.variation < 0;
   if (pieces_.empty() || pieces_.back().has_fixed_addresses != has_fixed_addresses) {
     pieces_.push_back({.steps = {}, .has_fixed_addresses = has_fixed_addresses});
   }
   Piece& piece = pieces_.back();
-  Step step = {
-      .name = instruction.name,
-      .kernel = kernel_on(context_.kernel_type(), instruction.cpu_kernel),
-      .call = {.inputs = {}, .outputs = {}, .attributes = instruction.attributes, .draw = {}},
-      .operands = {},
-      .draw = instruction.draw};
+  Step step = {.name = instruction.name,
+               .kernel = instruction.kernel().run,
+               .call = instruction.unbound_call(),
+               .operands = {},
+               .draw = instruction.draw,
+               .variation = instruction.variation};
   if (instruction.fused_kernel != nullptr) {
     step.kernel = instruction.fused_kernel;
     step.call.attributes = instruction.fused_attributes;
@@ -134,10 +123,9 @@ void Segment::add_step(const Instruction& instruction, const std::vector<Locatio
     location.offset += view.offset * itemsize(view.dtype);
     step.operands.push_back(location);
     if (view.present()) piece.regions.push_back(location.region);
-    return Buffer{.dtype = view.dtype, .sizes = view.sizes, .strides = view.strides};
   };
-  for (const View& input : instruction.inputs) step.call.inputs.push_back(add_operand(input));
-  for (const View& output : instruction.outputs) step.call.outputs.push_back(add_operand(output));
+  std::ranges::for_each(instruction.inputs, add_operand);
+  std::ranges::for_each(instruction.outputs, add_operand);
   // As in eager mode, a kernel runs only if it has something to write.
   bool writes_elements = false;
   Instruction::for_each_view(instruction, [&](const View& view) {
@@ -146,11 +134,16 @@ void Segment::add_step(const Instruction& instruction, const std::vector<Locatio
   if (writes_elements) piece.steps.push_back(std::move(step));
 }
 
-void Segment::Step::run(const std::vector<std::byte*>& addresses, RandomState first_draw) {
-  const Location* location = operands.data();
+void Segment::Step::run(const CallValues& values, RandomState first_draw) {
+  const Variation* varied = variation >= 0 ? &values.variations[variation] : nullptr;
+  if (varied != nullptr) call.attributes = varied->attributes;
+  std::size_t index = 0;
   const auto locate = [&](Buffer& buffer) {
-    if (location->region >= 0) buffer.address = addresses[location->region] + location->offset;
-    ++location;
+    const auto [region, offset] = operands[index];
+    if (region >= 0)
+      buffer.address =
+          values.addresses[region] + offset + (varied != nullptr ? varied->shifts[index] : 0);
+    ++index;
   };
   std::ranges::for_each(call.inputs, locate);
   std::ranges::for_each(call.outputs, locate);
@@ -158,35 +151,40 @@ void Segment::Step::run(const std::vector<std::byte*>& addresses, RandomState fi
   naming_errors(name, [&] { kernel(call); });
 }
 
-void Segment::run(const std::vector<std::byte*>& addresses, RandomState first_draw) {
+void Segment::run(const CallValues& values) {
   for (Piece& piece : pieces_) {
     const auto run_steps = [&](RandomState draw, FunctionRef<void(std::string_view)> announce) {
       for (Step& step : piece.steps) {
         announce(step.name);
         const engine::Timed timed(step.name,
                                   is_transfer_ ? context_.copy_stream : context_.compute_stream);
-        step.run(addresses, draw);
+        step.run(values, draw);
       }
     };
     if (!piece.replayer) {
-      run_steps(first_draw, [this](std::string_view name) { context_.announce(name); });
+      run_steps(values.first_draw, [this](std::string_view name) { context_.announce(name); });
       continue;
     }
     std::vector<std::byte*> used(piece.regions.size());
     std::ranges::transform(piece.regions, used.begin(),
-                           [&](int region) { return addresses[region]; });
-    piece.replayer->run(used, first_draw, run_steps);
+                           [&](int region) { return values.addresses[region]; });
+    piece.replayer->run(used, values.first_draw, run_steps);
   }
 }
 
 void Segment::push_collective(const Frame& frame) const {
+  const Variation* varied =
+      collective_variation_ >= 0 ? &frame.variations[collective_variation_] : nullptr;
   std::vector<Buffer> buffers;
   std::vector<std::shared_ptr<Storage>> storages;
   for (const auto& [location, buffer] : collective_operands_) {
-    buffers.emplace_back(buffer).address = frame.addresses[location.region] + location.offset;
+    const std::int64_t shift = varied != nullptr ? varied->shifts[buffers.size()] : 0;
+    buffers.emplace_back(buffer).address =
+        frame.addresses[location.region] + location.offset + shift;
     storages.push_back(frame.storages[location.region]);
   }
-  plait::push_collective(collective_, std::move(buffers), std::move(storages));
+  plait::push_collective(varied != nullptr ? varied->collective : collective_, std::move(buffers),
+                         std::move(storages));
 }
 
 void Segment::push(const std::shared_ptr<Segment>& segment,

@@ -10,11 +10,17 @@
 
 namespace plait::graph {
 
-/// One call's memory, by region, and its random state.
-struct Frame {
-  std::vector<std::shared_ptr<Storage>> storages;
+/// What kernels need of one call. It owns none of the memory.
+struct CallValues {
+  /// By region.
   std::vector<std::byte*> addresses;
   RandomState first_draw;
+  std::vector<Variation> variations;
+};
+
+/// One call, with the memory of its regions.
+struct Frame : CallValues {
+  std::vector<std::shared_ptr<Storage>> storages;
 };
 
 /// Where a slot is in every frame.
@@ -47,8 +53,9 @@ class Segment {
     /// Of its inputs and then its outputs.
     std::vector<Location> operands;
     std::int64_t draw;
+    int variation;
 
-    void run(const std::vector<std::byte*>& addresses, RandomState first_draw);
+    void run(const CallValues& values, RandomState first_draw);
   };
   /// Steps that are launched one by one, or else replayed together.
   struct Piece {
@@ -60,12 +67,13 @@ class Segment {
   };
 
   void add_step(const Instruction& instruction, const std::vector<Location>& locations);
-  void run(const std::vector<std::byte*>& addresses, RandomState first_draw);
+  void run(const CallValues& values);
 
   void push_collective(const Frame& frame) const;
 
   /// A collective is a segment by itself, which depends on its operands alone.
   std::shared_ptr<const Collective> collective_;
+  int collective_variation_;
   std::vector<std::pair<Location, Buffer>> collective_operands_;
   DeviceContext& context_;
   bool is_transfer_;
@@ -74,7 +82,7 @@ class Segment {
   std::int64_t bytes_ = 0;
   std::vector<Piece> pieces_;
   /// The regions that it uses, and how.
-  std::vector<std::pair<int, engine::Access>> uses_;
+  std::vector<std::pair<int, Access>> uses_;
 };
 
 }  // namespace plait::graph

@@ -57,7 +57,7 @@ void Renaming::apply_to_outputs(Program& program) const {
 
 void sweep(Program& program) {
   std::erase_if(program.instructions,
-                [](const Instruction& instruction) { return instruction.cpu_kernel == nullptr; });
+                [](const Instruction& instruction) { return instruction.is_removed; });
 }
 
 }  // namespace plait::graph

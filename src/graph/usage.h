@@ -51,7 +51,7 @@ class Renaming {
   std::vector<int> replacements_;
 };
 
-/// Removes the instructions whose kernel has been set to null.
+/// Removes the instructions that passes have marked.
 void sweep(Program& program);
 
 }  // namespace plait::graph

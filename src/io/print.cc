@@ -133,7 +133,7 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "Tensor(undefined)";
   if (sym::wants_node(tensor))
     return fmt::format("Symbol(shape={}, dtype={})", tensor.shape(), tensor.dtype());
-  if (active_tracer() != nullptr || tensor.impl().storage->backing == Backing::kTraced) {
+  if (active_tracer() != nullptr || tensor.impl().storage->has_no_data()) {
     return fmt::format("Tensor(traced, shape={}, dtype={})", tensor.shape(), tensor.dtype());
   }
   std::string text = format_values(tensor);

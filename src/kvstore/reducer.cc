@@ -49,7 +49,7 @@ class GradientReducer::Pass final : public Round {
         has_backlog_(reducer_->backlog_->grad().defined()),
         sums_(members_.size()),
         bucket_of_(members_.size(), -1) {
-    if (reducer_->puts_off_) return;
+    if (reducer_->defers_) return;
     reducer_->schedule_drift_check();
     make_buckets();
     for (const int leaf : reached) {
@@ -69,7 +69,7 @@ class GradientReducer::Pass final : public Round {
 
   void finish() override {
     while (sent_ < buckets_.size()) send(sent_++);
-    if (reducer_->puts_off_) return keep_for_later();
+    if (reducer_->defers_) return keep_for_later();
     if (has_backlog_) reducer_->forget();
     for (const Bucket& bucket : buckets_) deliver(bucket);
   }
@@ -95,7 +95,7 @@ class GradientReducer::Pass final : public Round {
   void make_buckets() {
     for (int index = static_cast<int>(members_.size()) - 1; index >= 0; --index) {
       const Tensor& parameter = members_[index].parameter;
-      if (Tracer* tracer = active_tracer()) tracer->observe(parameter);
+      if (StaticTracer* tracer = static_tracer()) tracer->observe(parameter);
       if (!parameter.requires_grad() || members_[index].leaf->sync_place().sync != reducer_)
         continue;
       const DType dtype = compute_dtype(parameter.dtype());
@@ -136,7 +136,7 @@ class GradientReducer::Pass final : public Round {
 
   Tensor take_sum(int index) {
     Tensor sum = std::move(sums_[index]);
-    const Tensor earlier = has_backlog_ ? members_[index].put_off->grad() : Tensor();
+    const Tensor earlier = has_backlog_ ? members_[index].deferred->grad() : Tensor();
     if (!earlier.defined()) return sum;
     return sum.defined() ? earlier + sum : earlier;
   }
@@ -144,7 +144,7 @@ class GradientReducer::Pass final : public Round {
   void keep_for_later() {
     const engine::Uninterruptible all_or_nothing;
     for (int index = 0; index < std::ssize(members_); ++index) {
-      if (sums_[index].defined()) members_[index].put_off->set_grad(take_sum(index));
+      if (sums_[index].defined()) members_[index].deferred->set_grad(take_sum(index));
     }
     if (!has_backlog_) reducer_->backlog_->set_grad(zeros({}));
   }
@@ -186,7 +186,7 @@ class GradientReducer::Pass final : public Round {
     const engine::Uninterruptible all_or_nothing;
     std::int64_t end = 0;
     for (std::size_t i = 0; i < bucket.members.size(); ++i) {
-      const auto& [parameter, leaf, put_off, earlier_users] = members_[bucket.members[i]];
+      const auto& [parameter, leaf, deferred, earlier_users] = members_[bucket.members[i]];
       const std::int64_t begin = std::exchange(end, end + parameter.size().value());
       if (!counts.empty() && counts[i] == 0) continue;
       const bool had_gradient = leaf->grad().defined();
@@ -217,10 +217,7 @@ class GradientReducer::Pass final : public Round {
 GradientReducer::GradientReducer(std::shared_ptr<Store> store)
     : store_(std::move(store)),
       number_(++reducers_made),
-      backlog_(autograd::make_node<Leaf>(store_->world.share().weight())),
-      put_off_token_(new_state_token()) {}
-
-GradientReducer::~GradientReducer() { toggle_modules_state(new_state_token()); }
+      backlog_(autograd::make_node<Leaf>(store_->world.share().weight())) {}
 
 void GradientReducer::add_parameters(const TensorList& parameters, const TensorList& other_state) {
   store_->copy_from_first_rank(parameters, "the parameters");
@@ -234,11 +231,14 @@ void GradientReducer::add_parameters(const TensorList& parameters, const TensorL
     members_.push_back({parameter, leaf, autograd::make_node<Leaf>(parameter),
                         autograd::make_node<Leaf>(parameter)});
   }
-  toggle_modules_state(new_state_token());
+}
+
+std::uint64_t GradientReducer::state() const {
+  return static_cast<std::uint64_t>(number_) << 32 | members_.size() << 1 | std::size_t{defers_};
 }
 
 void GradientReducer::schedule_drift_check() {
-  Tracer* tracer = active_tracer();
+  StaticTracer* tracer = static_tracer();
   if (tracer == nullptr) return check_drift();
   tracer->repeat_on_host(&passes_, [weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->check_drift();
@@ -250,6 +250,8 @@ void GradientReducer::check_drift() {
   constexpr std::uint64_t kPeriod = 256;
   ++passes_;
   if (!std::has_single_bit(passes_) && passes_ % kPeriod != 0) return;
+  // Outside the trace, so that a compiled step is the same with a check and without.
+  const TracerScope really(nullptr);
   const NoGrad no_grad;
   Tensor total = zeros({}, {.dtype = float64});
   for (const Member& member : members_) {
@@ -261,14 +263,11 @@ void GradientReducer::check_drift() {
       "have drifted apart; load weights, change hyperparameters and set .grad alike on all ranks");
 }
 
-bool GradientReducer::put_off(bool is_on) {
-  if (is_on != puts_off_) toggle_modules_state(put_off_token_);
-  return std::exchange(puts_off_, is_on);
-}
+bool GradientReducer::set_deferring(bool is_on) { return std::exchange(defers_, is_on); }
 
 void GradientReducer::forget() {
   backlog_->set_grad({});
-  for (const Member& member : members_) member.put_off->set_grad({});
+  for (const Member& member : members_) member.deferred->set_grad({});
 }
 
 Tensor GradientReducer::users_of(const Tensor& parameter) {
@@ -286,14 +285,14 @@ std::unique_ptr<GradientReducer::Round> GradientReducer::begin(const std::vector
 }
 
 void GradientReducer::before_read() {
-  if (puts_off_ || !backlog_->grad().defined()) return;
+  if (defers_ || !backlog_->grad().defined()) return;
   const NoGrad no_grad;
   const AutocastMode full_precision(std::nullopt);
   Pass(shared_from_this(), {}).finish();
 }
 
 void GradientReducer::before_replace(int leaf, bool is_dropped) {
-  members_[leaf].put_off->set_grad({});
+  members_[leaf].deferred->set_grad({});
   // What is made from a gradient that only stands for none, as by clipping it, does so too.
   if (is_dropped) members_[leaf].users->set_grad({});
 }

@@ -18,15 +18,14 @@ class GradientReducer final : public autograd::GradientSync,
                               public std::enable_shared_from_this<GradientReducer> {
  public:
   explicit GradientReducer(std::shared_ptr<Store> store);
-  ~GradientReducer() override;
 
   /// Every rank gets the first one's values of both.
   void add_parameters(const TensorList& parameters, const TensorList& other_state);
-  [[nodiscard]] bool puts_off() const { return puts_off_; }
+  [[nodiscard]] bool defers() const { return defers_; }
 
   /// While it is on, gradients add up on this rank. The next pass with it off reduces them, or else
   /// the next read of a `grad`. Returns the setting before.
-  bool put_off(bool is_on);
+  bool set_deferring(bool is_on);
   /// Drops what was put off.
   void forget();
   /// A compiled pass cannot wait to hear whether any rank used a parameter that this one did not.
@@ -35,6 +34,7 @@ class GradientReducer final : public autograd::GradientSync,
   [[nodiscard]] static Tensor users_of(const Tensor& parameter);
 
   [[nodiscard]] std::int64_t number() const override { return number_; }
+  [[nodiscard]] std::uint64_t state() const override;
   std::unique_ptr<Round> begin(const std::vector<int>& reached) override;
   void before_read() override;
   void before_replace(int leaf, bool is_dropped) override;
@@ -45,7 +45,7 @@ class GradientReducer final : public autograd::GradientSync,
   struct Member {
     Tensor parameter;
     std::shared_ptr<autograd::Leaf> leaf;
-    std::shared_ptr<autograd::Leaf> put_off;
+    std::shared_ptr<autograd::Leaf> deferred;
     std::shared_ptr<autograd::Leaf> users;
   };
 
@@ -58,9 +58,8 @@ class GradientReducer final : public autograd::GradientSync,
   std::vector<Member> members_;
   /// It has a `grad` while something is put off.
   std::shared_ptr<autograd::Leaf> backlog_;
-  bool puts_off_ = false;
+  bool defers_ = false;
   std::uint64_t passes_ = 0;
-  std::uint64_t put_off_token_;
 };
 
 }  // namespace plait::kvstore

@@ -84,8 +84,7 @@ void Store::store(const Key& key, const Tensor& value) {
   world.broadcast(copy, constant("key " + key.text()));
   if (has(key)) return stored(key).assign(copy);
   entries_.emplace(key.text(), Entry{copy, &value.impl()});
-  // A compiled `pushpull` of this key would not store its sum.
-  toggle_modules_state(new_state_token());
+  ++*version_;
 }
 
 Store::Entry& Store::entry_of(const Key& key) {
@@ -111,6 +110,10 @@ Updater& Store::updater_of(Entry& entry) {
 
 TensorList Store::push(const Key& key, const TensorList& values, bool needs_key) {
   if (values.empty()) fail(ErrorKind::kValue, "there are no values");
+  if (StaticTracer* tracer = static_tracer()) {
+    tracer->guard([now = version_, then = *version_] { return *now == then; },
+                  "a store's keys or optimizer");
+  }
   Entry* entry = needs_key || make_updater_ || has(key) ? &entry_of(key) : nullptr;
   check_alike(values, entry != nullptr ? entry->value : values[0]);
   Updater* updater = make_updater_ ? &updater_of(*entry) : nullptr;
@@ -135,7 +138,7 @@ void Store::set_updaters(UpdaterFactory factory) {
   refuse_while_tracing("setting a store's optimizer", "do it before the function");
   for (auto& [key, entry] : entries_) entry.updater = nullptr;
   make_updater_ = std::move(factory);
-  toggle_modules_state(new_state_token());
+  ++*version_;
 }
 
 StateDict Store::updater_state() {
@@ -191,7 +194,7 @@ void Store::load(const StateDict& state) {
     entry.value.assign(state.at(key));
     entry.updater = std::move(loaded[key]);
   }
-  toggle_modules_state(new_state_token());
+  ++*version_;
 }
 
 Tensor Store::sum_over_ranks(const Tensor& x, const std::string& subject) {

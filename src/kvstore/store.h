@@ -65,6 +65,8 @@ class Store {
 
   std::map<std::string, Entry> entries_;
   UpdaterFactory make_updater_;
+  /// Counts changes to the two above, on which a static trace of `push` depends.
+  std::shared_ptr<std::uint64_t> version_ = std::make_shared<std::uint64_t>(0);
 };
 
 }  // namespace plait::kvstore

@@ -209,7 +209,7 @@ void World::require_close(const Tensor& x, const std::string& subject,
 }
 
 void World::barrier() {
-  refuse_while_tracing("a barrier", "call it outside the function");
+  const RunForReal now("a barrier");
   const Tensor token = zeros({});
   push("barrier", token, {}, {});
   engine::engine().wait(token.impl().storage->var);

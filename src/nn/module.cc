@@ -1,7 +1,5 @@
 #include "plait/nn/module.h"
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -10,6 +8,7 @@
 
 #include "core/fail.h"
 #include "core/on_scope_exit.h"
+#include "core/type_name.h"
 #include "nn/state.h"
 #include "tensor/symbolic/record.h"
 #include "tensor/symbolic/recording.h"
@@ -23,12 +22,13 @@ namespace plait::nn {
 struct Module::Hooks {
   std::map<std::uint64_t, std::shared_ptr<ForwardPreHook>> before;
   std::map<std::uint64_t, std::shared_ptr<ForwardHook>> after;
-  std::uint64_t next_key = 0;
+  /// How often one has been added or removed. It gives the next key.
+  std::uint64_t changes = 0;
 
   static HookHandle handle_for(const std::shared_ptr<Hooks>& hooks, std::uint64_t key) {
     return HookHandle([weak = std::weak_ptr(hooks), key] {
       if (const auto alive = weak.lock()) {
-        toggle_modules_state(new_state_token());
+        ++alive->changes;
         alive->before.erase(key);
         alive->after.erase(key);
       }
@@ -38,16 +38,10 @@ struct Module::Hooks {
 
 namespace {
 
-std::string name_of(const std::type_info& type) {
-  const std::unique_ptr<char, decltype(&std::free)> readable(
-      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), &std::free);
-  return readable ? readable.get() : type.name();
-}
-
 struct NoSuchForward : Error {
   NoSuchForward(const Module& module, std::string_view parameters)
-      : Error(ErrorKind::kType,
-              fmt::format("{} has no forward that takes {}", name_of(typeid(module)), parameters)),
+      : Error(ErrorKind::kType, fmt::format("{} has no forward that takes {}",
+                                            type_name(typeid(module)), parameters)),
         module(&module) {}
 
   const Module* module;
@@ -77,19 +71,20 @@ TensorList without_names(const NamedTensors& named) {
 void check_hook_kept_count(const Module& module, const TensorList& tensors, std::size_t count) {
   if (tensors.size() != count) {
     fail(ErrorKind::kValue, "{}: a hook changed the number of tensors from {} to {}",
-         name_of(typeid(module)), count, tensors.size());
+         type_name(typeid(module)), count, tensors.size());
   }
 }
 
 }  // namespace
 
 Tensor Module::operator()(const Tensor& input) {
-  if (!hooks_ && !sym::wants_node(input)) return forward(input);
+  if (!hooks_ && static_tracer() == nullptr && !sym::wants_node(input)) return forward(input);
   return call({input}, [this](const TensorList& x) { return TensorList{forward(x[0])}; })[0];
 }
 
 Tensor Module::operator()(const Tensor& input, const Tensor& other) {
-  if (!hooks_ && !sym::wants_node(input, other)) return forward(input, other);
+  if (!hooks_ && static_tracer() == nullptr && !sym::wants_node(input, other))
+    return forward(input, other);
   return call({input, other},
               [this](const TensorList& x) { return TensorList{forward(x[0], x[1])}; })[0];
 }
@@ -109,14 +104,25 @@ TensorList Module::call_any(const TensorList& inputs) {
   });
 }
 
+void Module::add_guard(StaticTracer& tracer) {
+  const auto hook_changes = [this] { return hooks_ ? hooks_->changes : 0; };
+  // A module that the function made for itself is gone by the next call, and cannot have changed.
+  tracer.guard(
+      [=, this, alive = lifetime_.watch(), training = training_, changes = hook_changes()] {
+        return alive.expired() || (training_ == training && hook_changes() == changes);
+      },
+      "a module's mode or hooks");
+}
+
 TensorList Module::call(const TensorList& inputs, const Forward& run) {
+  if (StaticTracer* tracer = static_tracer()) add_guard(*tracer);
   const auto with_hooks = [&] { return hooks_ ? call_with_hooks(inputs, run) : run(inputs); };
   return sym::wants_node(inputs) ? call_on_symbols(with_hooks) : with_hooks();
 }
 
 TensorList Module::call_on_symbols(const std::function<TensorList()>& run) {
   const auto describe = [this] {
-    std::string kind = name_of(typeid(*this));
+    std::string kind = type_name(typeid(*this));
     kind = kind.substr(0, kind.find('<'));
     sym::Owner owner = {kind.substr(kind.rfind(':') + 1), {}, {}, training_};
     for (const auto& [path, module] : named_modules()) owner.paths.emplace(module, path);
@@ -160,11 +166,11 @@ TensorList Module::forward(const TensorList& /*inputs*/) {
 void Module::check_name(const std::string& name) const {
   if (name.empty() || name.find('.') != std::string::npos) {
     fail(ErrorKind::kValue, "{}: a name must not be empty or hold a dot; received '{}'",
-         name_of(typeid(*this)), name);
+         type_name(typeid(*this)), name);
   }
   if (std::ranges::count(slots_, name, &Slot::name) > 0 ||
       std::ranges::any_of(children_, [&](const auto& child) { return child.first == name; })) {
-    fail(ErrorKind::kValue, "{}: the name '{}' is taken", name_of(typeid(*this)), name);
+    fail(ErrorKind::kValue, "{}: the name '{}' is taken", type_name(typeid(*this)), name);
   }
 }
 
@@ -258,7 +264,7 @@ Module& Module::find(std::string_view path) {
                                             [&](const auto& entry) { return entry.first == name; });
     if (child == module->children_.end()) {
       fail(ErrorKind::kValue, "get_submodule '{}': {} has no child '{}'", path,
-           name_of(typeid(*module)), name);
+           type_name(typeid(*module)), name);
     }
     module = child->second.get();
     start += name.size() + 1;
@@ -267,8 +273,8 @@ Module& Module::find(std::string_view path) {
 }
 
 void Module::throw_wrong_type(std::string_view path, const std::type_info& wanted) const {
-  fail(ErrorKind::kType, "get_submodule '{}': it is a {}, not a {}", path, name_of(typeid(*this)),
-       name_of(wanted));
+  fail(ErrorKind::kType, "get_submodule '{}': it is a {}, not a {}", path, type_name(typeid(*this)),
+       type_name(wanted));
 }
 
 void Module::apply(const std::function<void(Module&)>& function) {
@@ -277,9 +283,7 @@ void Module::apply(const std::function<void(Module&)>& function) {
 }
 
 void Module::train(bool mode) {
-  if (std::exchange(training_, mode) != mode) {
-    toggle_modules_state(std::mt19937_64(std::hash<const void*>()(this))());
-  }
+  training_ = mode;
   for (const auto& [name, child] : children_) child->train(mode);
 }
 
@@ -312,15 +316,13 @@ Module::Hooks& Module::hooks() {
 }
 
 HookHandle Module::register_forward_pre_hook(ForwardPreHook hook) {
-  toggle_modules_state(new_state_token());
-  const std::uint64_t key = hooks().next_key++;
+  const std::uint64_t key = hooks().changes++;
   hooks_->before.emplace(key, std::make_shared<ForwardPreHook>(std::move(hook)));
   return Hooks::handle_for(hooks_, key);
 }
 
 HookHandle Module::register_forward_hook(ForwardHook hook) {
-  toggle_modules_state(new_state_token());
-  const std::uint64_t key = hooks().next_key++;
+  const std::uint64_t key = hooks().changes++;
   hooks_->after.emplace(key, std::make_shared<ForwardHook>(std::move(hook)));
   return Hooks::handle_for(hooks_, key);
 }

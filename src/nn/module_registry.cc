@@ -42,7 +42,7 @@ Module::~Module() {
   live_modules().erase(number_);
 }
 
-TensorList state_around(const TensorList& parameters) {
+TensorList other_model_state(const TensorList& parameters) {
   std::unordered_set<const TensorImpl*> given;
   for (const Tensor& parameter : parameters) given.insert(&parameter.impl());
   const auto holds_one = [&](const auto& entry) {

@@ -61,7 +61,7 @@ void LRScheduler::start(std::int64_t last_epoch) {
 }
 
 void LRScheduler::step() {
-  if (Tracer* tracer = active_tracer()) {
+  if (StaticTracer* tracer = static_tracer()) {
     tracer->guard([alive = lifetime_.watch()] { return !alive.expired(); }, "the schedule");
     return tracer->repeat_on_host(&optimizer_.param_group(0), [this] { step(); });
   }

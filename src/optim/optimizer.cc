@@ -74,20 +74,19 @@ void Optimizer::connect(const kvstore::KVStore& store) {
   for (const ParamGroup& group : groups_)
     all.insert(all.end(), group.params().begin(), group.params().end());
   auto reducer = std::make_shared<kvstore::GradientReducer>(store.impl());
-  naming_errors(rule_.name, [&] { reducer->add_parameters(all, nn::state_around(all)); });
+  naming_errors(rule_.name, [&] { reducer->add_parameters(all, nn::other_model_state(all)); });
   reducer_ = std::move(reducer);
 }
 
 Accumulation::Accumulation(std::shared_ptr<kvstore::GradientReducer> reducer)
-    : reducer_(std::move(reducer)), was_on_(reducer_ && reducer_->put_off(true)) {}
+    : reducer_(std::move(reducer)), was_on_(reducer_ && reducer_->set_deferring(true)) {}
 
 Accumulation::~Accumulation() {
-  if (reducer_) reducer_->put_off(was_on_);
+  if (reducer_) reducer_->set_deferring(was_on_);
 }
 
 ParamGroup& Optimizer::add_param_group(const TensorList& params, const Hyperparameters& overrides) {
-  refuse_while_tracing("making or extending an optimizer", "do it outside the function");
-  if (!groups_.empty()) toggle_modules_state(new_state_token());
+  refuse_while_static("making or extending an optimizer", "do it outside the function");
   naming_errors(rule_.name, [&] {
     TensorList all;
     for (const ParamGroup& group : groups_) {
@@ -102,7 +101,7 @@ ParamGroup& Optimizer::add_param_group(const TensorList& params, const Hyperpara
     Hyperparameters hyperparameters = overrides;
     hyperparameters.insert(defaults_.begin(), defaults_.end());
     groups_.emplace_back(rule_, params, hyperparameters);
-    if (reducer_) reducer_->add_parameters(params, nn::state_around(params));
+    if (reducer_) reducer_->add_parameters(params, nn::other_model_state(params));
   });
   return groups_.back();
 }
@@ -119,7 +118,16 @@ void Optimizer::set_lr(double lr) {
   for (std::size_t i = 0; i < group_count(); ++i) param_group(i).set_lr(lr);
 }
 
+void Optimizer::guard_groups() const {
+  StaticTracer* tracer = static_tracer();
+  if (tracer == nullptr) return;
+  tracer->guard([this, alive = lifetime_.watch(),
+                 count = groups_.size()] { return !alive.expired() && groups_.size() == count; },
+                "an optimizer's groups");
+}
+
 void Optimizer::zero_grad(bool set_to_none) const {
+  guard_groups();
   if (reducer_) reducer_->forget();
   for (const ParamGroup& group : groups_) nn::reset_grads(group.params(), set_to_none);
 }

@@ -38,7 +38,7 @@ ParamGroup::ParamGroup(const Rule& rule, TensorList params, const Hyperparameter
 }
 
 void ParamGroup::note_read() const {
-  Tracer* tracer = active_tracer();
+  StaticTracer* tracer = static_tracer();
   if (tracer == nullptr) return;
   tracer->use_host_state(this, /*by_kernels=*/false);
   tracer->guard([this, alive = lifetime_.watch(),
@@ -74,27 +74,40 @@ std::vector<double> ParamGroup::values_with(const Hyperparameters& changes) cons
 }
 
 void ParamGroup::set_from(const std::function<Hyperparameters()>& changes) {
-  Tracer* tracer = active_tracer();
+  StaticTracer* tracer = static_tracer();
   if (tracer == nullptr) return set(changes());
   tracer->guard([alive = lifetime_.watch()] { return !alive.expired(); }, "the optimizer");
   tracer->repeat_on_host(this, [this, changes] { set(changes()); });
 }
 
 void ParamGroup::set(const Hyperparameters& changes) {
-  if (active_tracer() != nullptr) return set_from([changes] { return changes; });
-  const std::vector<double> values =
-      naming_errors(rule_.name, [&] { return values_with(changes); });
-  const engine::Uninterruptible all_or_nothing;
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    if (values[i] == values_[i]) continue;
-    values_[i] = values[i];
-    // A fill carries its value with it, where a copy would tie up host memory until it had run.
-    for (const Tensor& copy : device_values_) select(copy, 0, i).assign(values[i]);
+  if (static_tracer() != nullptr) return set_from([changes] { return changes; });
+  values_ = naming_errors(rule_.name, [&] { return values_with(changes); });
+}
+
+void ParamGroup::refresh(DeviceValues& copy) const {
+  if (copy.values == values_) return;
+  // An earlier step of the same compiled call needs the old values.
+  if (Tracer* tracer = active_tracer(); tracer != nullptr && tracer->uses(copy.tensor)) {
+    tracer->flush("changing hyperparameters between two steps");
   }
+  const TracerScope really(nullptr);
+  const engine::Uninterruptible all_or_nothing;
+  for (std::int64_t i = 0; i < std::ssize(values_); ++i) {
+    // A fill carries its value with it, where a copy would tie up host memory until it had run.
+    if (copy.values[i] != values_[i]) select(copy.tensor, 0, i).assign(values_[i]);
+  }
+  copy.values = values_;
 }
 
 Tensor ParamGroup::values_on(Device device) {
-  if (Tracer* tracer = active_tracer()) {
+  auto copy = std::ranges::find(device_values_, device,
+                                [](const DeviceValues& each) { return each.tensor.device(); });
+  if (copy == device_values_.end()) {
+    const TracerScope really(nullptr);
+    copy = device_values_.insert(copy, {asarray(values_, {.device = device}), values_});
+  }
+  if (StaticTracer* tracer = static_tracer()) {
     tracer->use_host_state(this, /*by_kernels=*/true);
     tracer->guard(
         [this, alive = lifetime_.watch(), used = rule_.moments_used(values_)] {
@@ -108,15 +121,16 @@ Tensor ParamGroup::values_on(Device device) {
           },
           std::string(rule_.hyperparameters[*rule_.repeats].name));
     }
+    tracer->before_kernels([this, &held = *copy] { refresh(held); });
+  } else {
+    refresh(*copy);
   }
-  const TracerScope really(nullptr);
-  const auto found = std::ranges::find(device_values_, device, &Tensor::device);
-  if (found != device_values_.end()) return *found;
-  return device_values_.emplace_back(asarray(values_, {.device = device}));
+  return copy->tensor;
 }
 
 ParamGroup::State ParamGroup::placed_state(std::size_t index) {
-  const TracerScope really(nullptr);
+  // A static trace must not put a tensor with no data in the place of lasting state.
+  const TracerScope lasting(static_tracer() != nullptr ? nullptr : active_tracer());
   const Tensor& parameter = params_[index];
   const std::size_t used = rule_.moments_used(values_);
   State state = states_[index];

@@ -143,9 +143,10 @@ void Optimizer::step(const Tensor& grad_scale) {
     fail(ErrorKind::kValue, "{}: grad_scale must have one element; received {}", rule_.name,
          describe(grad_scale));
   }
-  if (reducer_ && reducer_->puts_off()) {
+  if (reducer_ && reducer_->defers()) {
     fail(ErrorKind::kRuntime, "{}: take the step after accumulate() has ended", rule_.name);
   }
+  guard_groups();
   const NoGrad no_grad;
   Step step(rule_, reducer_ != nullptr);
   for (std::size_t i = 0; i < group_count(); ++i) step.add_group(groups_[i]);

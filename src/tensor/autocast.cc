@@ -2,42 +2,62 @@
 
 #include "core/fail.h"
 #include "plait/autocast.h"
+#include "plait/extension/invoke.h"
+#include "tensor/invocation.h"
 
 namespace plait {
 namespace {
 
-thread_local std::optional<DType> low_dtype;
+/// With no dtype it is a scope that has turned autocast off.
+class Casting final : public Mode {
+ public:
+  constexpr explicit Casting(std::optional<DType> dtype) : dtype(dtype) {}
+
+  Outputs handle(Invocation& call) override {
+    if (!dtype || call.op.autocast == Autocast::kKeep) return call.proceed();
+    TensorList converted;
+    for (const Tensor& input : call.inputs) converted.push_back(autocast(input, call.op.autocast));
+    const AutocastMode already_applied(std::nullopt);
+    return invoke(call.op, converted, call.attributes);
+  }
+
+  const std::optional<DType> dtype;
+};
+
+Mode* mode_for(std::optional<DType> dtype) {
+  static constinit Casting off(std::nullopt);
+  static constinit Casting to_float16(float16);
+  static constinit Casting to_bfloat16(bfloat16);
+  if (!dtype) return &off;
+  if (!is_half(*dtype)) {
+    fail(ErrorKind::kValue, "autocast: the dtype must be float16 or bfloat16, not {}", *dtype);
+  }
+  return dtype == float16 ? &to_float16 : &to_bfloat16;
+}
 
 }  // namespace
 
-std::optional<DType> autocast_dtype() { return low_dtype; }
+std::optional<DType> autocast_dtype() {
+  const Mode* mode = mode_at(Level::kAutocast);
+  return mode != nullptr ? static_cast<const Casting*>(mode)->dtype : std::nullopt;
+}
 
 void set_autocast_dtype(std::optional<DType> dtype) {
-  if (dtype && !is_half(*dtype)) {
-    fail(ErrorKind::kValue, "autocast: the dtype must be float16 or bfloat16, not {}", *dtype);
-  }
-  low_dtype = dtype;
+  mode_at(Level::kAutocast) = dtype ? mode_for(dtype) : nullptr;
 }
 
-int& autocast_scopes() {
-  thread_local int count = 0;
-  return count;
-}
+bool is_in_autocast_scope() { return mode_at(Level::kAutocast) != nullptr; }
 
-AutocastMode::AutocastMode(std::optional<DType> dtype) {
-  set_autocast_dtype(dtype);
-  ++autocast_scopes();
-}
+AutocastMode::AutocastMode(std::optional<DType> dtype)
+    : outer_(std::exchange(mode_at(Level::kAutocast), mode_for(dtype))) {}
 
-AutocastMode::~AutocastMode() {
-  low_dtype = previous_;
-  --autocast_scopes();
-}
+AutocastMode::~AutocastMode() { mode_at(Level::kAutocast) = outer_; }
 
 DType autocast(DType dtype, Autocast rule) {
-  if (rule == Autocast::kKeep || !is_floating(dtype) || dtype == float64 || !low_dtype)
-    return dtype;
-  return rule == Autocast::kLower ? *low_dtype : float32;
+  if (rule == Autocast::kKeep || !is_floating(dtype) || dtype == float64) return dtype;
+  const std::optional<DType> low = autocast_dtype();
+  if (!low) return dtype;
+  return rule == Autocast::kLower ? *low : float32;
 }
 
 Tensor autocast(const Tensor& x, Autocast rule) {

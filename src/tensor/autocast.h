@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait {
 
-/// How many scopes that set the mode this thread is in. A graph tells by it "off" from "not set".
-int& autocast_scopes();
+/// True in a scope that turns autocast on, and in one that turns it off.
+bool is_in_autocast_scope();
 
 /// The dtype that this thread's mode gives an input under `rule`, and `x` converted to it.
 DType autocast(DType dtype, Autocast rule);

@@ -20,17 +20,16 @@ class CollectiveOperation final : public engine::Operation {
         storages_(std::move(storages)) {
     is_long = prefers_worker = runs_on_failure = true;
     // As an overwrite, the order carries no failure from one collective to the next.
-    add_use(collective_->lane.order, engine::Access::kOverwrite);
+    add_use(collective_->lane.order, Access::kOverwrite);
     for (const std::shared_ptr<Storage>& storage : storages_) {
-      add_use(storage->var, engine::Access::kUpdate);
+      add_use(storage->var, Access::kUpdate);
       bytes += storage->bytes();
-      ++storage->version;
     }
   }
 
  private:
   void run() override {
-    const std::shared_ptr<engine::Outcome> failure = first_failure(suspects());
+    const std::shared_ptr<engine::Outcome> failure = first_failure(pending_outcomes());
     collective_->run({buffers_, description_,
                       failure ? std::optional<std::string>(failure->message()) : std::nullopt});
   }
@@ -47,11 +46,24 @@ void communicate(const std::shared_ptr<const Collective>& collective, const Tens
   if (sym::wants_node(operands)) {
     fail(ErrorKind::kRuntime, "trace: {} cannot be part of a graph", collective->name);
   }
-  if (Tracer* tracer = active_tracer()) return tracer->record_collective(collective, operands);
+  if (Tracer* tracer = active_tracer()) {
+    // To passes it is a kernel that they do not know, and that must run as it can fail.
+    const std::vector<Access> accesses(operands.size(), Access::kUpdate);
+    return tracer->record({.op = nullptr,
+                           .attributes = {},
+                           .inputs = operands,
+                           .accesses = accesses,
+                           .outputs = {},
+                           .device = operands[0].device(),
+                           .is_transfer = false,
+                           .can_fail = true,
+                           .collective = collective});
+  }
   std::vector<Buffer> buffers;
   std::vector<std::shared_ptr<Storage>> storages;
   for (const Tensor& operand : operands) {
     require_memory(storages.emplace_back(operand.impl().storage));
+    ++storages.back()->version;
     buffers.push_back(operand.impl().buffer());
   }
   push_collective(collective, std::move(buffers), std::move(storages));

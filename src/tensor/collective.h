@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/buffer.h"
 #include "engine/operation.h"
+#include "plait/extension/buffer.h"
 #include "plait/tensor.h"
 #include "tensor/storage.h"
 

@@ -5,62 +5,43 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
-#include "tensor/recorder.h"
+#include "plait/extension/invoke.h"
+#include "tensor/elementwise_attrs.h"
 #include "tensor/symbolic/record.h"
+#include "tensor/tape.h"
 #include "tensor/tracer.h"
 
 namespace plait {
-
-void cpu::copy_kernel(const KernelCall& call) { copy(call.inputs[0], call.outputs[0]); }
-void cpu::transfer_kernel(const KernelCall& call) { copy(call.inputs[0], call.outputs[0]); }
-void cpu::assign_kernel(const KernelCall& call) { copy(call.inputs[1], call.inputs[0]); }
-void cpu::fill_kernel(const KernelCall& call) {
-  fill(call.inputs[0], call.attrs<FillAttrs>().value);
-}
-
 namespace {
+
+void copy_kernel(const KernelCall& call) { cpu::copy(call.inputs[0], call.outputs[0]); }
+void assign_kernel(const KernelCall& call) { cpu::copy(call.inputs[1], call.inputs[0]); }
+void fill_kernel(const KernelCall& call) {
+  cpu::fill(call.inputs[0], call.attrs<FillAttrs>().value);
+}
 
 struct CopyAttrs {
   DType dtype;
   AxisOrder order;
+
+  bool operator==(const CopyAttrs&) const = default;
 };
 
+ElementwiseAttrs as_copy(const Attributes& /*attributes*/, DType source, DType result) {
+  return copy_formula(source, result);
+}
+
 TensorList pass_gradient_on(const GradientCall& call) { return {call.grad()}; }
-
-const Operator kCopy({
-    .name = "copy",
-    .infer =
-        [](Inference& call) {
-          const auto& [dtype, order] = call.attrs<CopyAttrs>();
-          call.add_output(call.shape(0), dtype, order);
-        },
-    .cpu_kernel = cpu::copy_kernel,
-    .gradient = pass_gradient_on,
-});
-
-const Operator kTransfer({
-    .name = "transfer",
-    .infer =
-        [](Inference& call) {
-          const AxisOrder order = memory_order(call.input(0));
-          call.require_layout(0, order);
-          call.set_device(call.attrs<TransferAttrs>().target);
-          call.add_output(call.shape(0), call.dtype(0), order);
-        },
-    .cpu_kernel = cpu::transfer_kernel,
-    .gradient = pass_gradient_on,
-});
 
 const Operator kAssign({
     .name = "assign",
     .infer =
         [](Inference& call) {
           check_assignable(call.shape(1), call.shape(0));
-          call.mutate(0, engine::Access::kOverwrite);
+          call.mutate(0, Access::kOverwrite);
         },
-    .cpu_kernel = cpu::assign_kernel,
+    .cpu = {.run = assign_kernel},
+    .as_formula = as_copy,
 });
 
 const Operator kFill({
@@ -68,31 +49,32 @@ const Operator kFill({
     .infer =
         [](Inference& call) {
           check_fits(call.dtype(0), call.attrs<FillAttrs>().value);
-          call.mutate(0, engine::Access::kOverwrite);
+          call.mutate(0, Access::kOverwrite);
         },
-    .cpu_kernel = cpu::fill_kernel,
+    .cpu = {.run = fill_kernel},
+    .as_formula =
+        [](const Attributes& attributes, DType /*source*/, DType result) {
+          return fill_formula(attributes.as<FillAttrs>().value, result);
+        },
 });
-
-const KernelNoteRegistration kNote({cpu::copy_kernel, cpu::transfer_kernel, cpu::assign_kernel,
-                                    cpu::fill_kernel},
-                                   {.dtypes = "All"});
 
 /// Runs `write`, which overwrites `target` with `value`, and tells autograd.
 template <class Write>
 void recording_write(const Tensor& target, const Tensor& value, const Write& write) {
   const bool recorded = write_needs_recording(target, value);
   if (recorded) {
-    recorder().check_write(target);
-    if (const Tracer* tracer = active_tracer(); tracer != nullptr && !tracer->is_local(target)) {
-      refuse_while_tracing("a tracked write to an argument, or to a tensor from outside,",
-                           "write under no_grad, detach the value, or copy the target first");
+    tape().check_write(target);
+    if (const StaticTracer* tracer = static_tracer();
+        tracer != nullptr && !tracer->is_local(target)) {
+      refuse_while_static("a tracked write to an argument, or to a tensor from outside,",
+                          "write under no_grad, detach the value, or copy the target first");
     }
   }
   {
     const NoGrad no_grad;
     write();
   }
-  if (recorded) recorder().record_write(target, value);
+  if (recorded) tape().record_write(target, value);
 }
 
 Tensor copied(const Tensor& x) {
@@ -118,6 +100,39 @@ void overwrite(const Tensor& x, const Operand& value) {
 }
 
 }  // namespace
+
+const Operator kCopy({
+    .name = "copy",
+    .infer =
+        [](Inference& call) {
+          const auto& [dtype, order] = call.attrs<CopyAttrs>();
+          call.add_output(call.shape(0), dtype, order);
+        },
+    .cpu = {.run = copy_kernel},
+    .gradient = pass_gradient_on,
+    .as_formula = as_copy,
+});
+
+const Operator kTransfer({
+    .name = "transfer",
+    .infer =
+        [](Inference& call) {
+          const AxisOrder order = memory_order(call.input(0));
+          call.require_layout(0, order);
+          call.set_device(call.attrs<TransferAttrs>().target);
+          call.add_output(call.shape(0), call.dtype(0), order);
+        },
+    .cpu = {.run = copy_kernel},
+    .gradient = pass_gradient_on,
+});
+
+ElementwiseAttrs copy_formula(DType source, DType result) {
+  return {&expr::identity_formula(), conversion_dtype(source, result), result, {std::nullopt}};
+}
+
+ElementwiseAttrs fill_formula(Scalar value, DType result) {
+  return {&expr::identity_formula(), compute_dtype(result), result, {round_to(result, value)}};
+}
 
 void check_assignable(const Shape& value, const Shape& target) {
   bool fits = value.ndim() <= target.ndim();

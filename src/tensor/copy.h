@@ -1,8 +1,9 @@
 #pragma once
 
-#include "core/layout.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/layout.h"
+#include "plait/extension/operator.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 /// The operators that only move elements: copying, converting, assigning and changing device.
 namespace plait {
@@ -16,19 +17,18 @@ void check_assignable(const Shape& value, const Shape& target);
 struct TransferAttrs {
   Device source;
   Device target;
+
+  bool operator==(const TransferAttrs&) const = default;
 };
 
 struct FillAttrs {
   Scalar value;
+
+  bool operator==(const FillAttrs&) const = default;
 };
 
-namespace cpu {
-/// The input to the output. The two lie alike for `transfer_kernel`.
-void copy_kernel(const KernelCall& call);
-void transfer_kernel(const KernelCall& call);
-/// The second input, or the `FillAttrs`, over the first input.
-void assign_kernel(const KernelCall& call);
-void fill_kernel(const KernelCall& call);
-}  // namespace cpu
+extern const Operator kCopy;
+/// Its input and output have one layout.
+extern const Operator kTransfer;
 
 }  // namespace plait

@@ -1,7 +1,7 @@
 #include "backend/cuda/evaluate.h"
 #include "backend/cuda/scope.h"
+#include "plait/extension/operator.h"
 #include "tensor/copy.h"
-#include "tensor/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -29,15 +29,10 @@ void copy_kernel(const KernelCall& call) { copy(call.inputs[0], call.outputs[0])
 void assign_kernel(const KernelCall& call) { copy(call.inputs[1], call.inputs[0]); }
 void fill_kernel(const KernelCall& call) { fill(call.inputs[0], call.attrs<FillAttrs>().value); }
 
-const KernelRegistration kTransfer(DeviceType::kCuda, cpu::transfer_kernel,
-                                   {.kernel = transfer_kernel,
-                                    .served_by = "The driver, with pinned staging"});
-const KernelRegistration kCopy(DeviceType::kCuda, cpu::copy_kernel,
-                               {.kernel = copy_kernel, .served_by = "NVRTC"});
-const KernelRegistration kAssign(DeviceType::kCuda, cpu::assign_kernel,
-                                 {.kernel = assign_kernel, .served_by = "NVRTC"});
-const KernelRegistration kFill(DeviceType::kCuda, cpu::fill_kernel,
-                               {.kernel = fill_kernel, .served_by = "NVRTC"});
+const KernelRegistration kTransfer(DeviceType::kCuda, {"transfer"}, {.run = transfer_kernel});
+const KernelRegistration kCopy(DeviceType::kCuda, {"copy"}, {.run = copy_kernel});
+const KernelRegistration kAssign(DeviceType::kCuda, {"assign"}, {.run = assign_kernel});
+const KernelRegistration kFill(DeviceType::kCuda, {"fill"}, {.run = fill_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

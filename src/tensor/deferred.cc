@@ -17,10 +17,10 @@ Tensor deferred_zeros(const Shape& shape, DType dtype, Device device, const Axis
 }
 
 void provide_memory(const std::shared_ptr<Storage>& storage) {
-  if (storage->backing == Backing::kTraced) fail_escaped();
-  if (storage->backing == Backing::kSymbolic) {
+  if (storage->is_symbolic()) {
     fail(ErrorKind::kRuntime, "a symbol has no values; make a Graph of it, and call that");
   }
+  if (storage->has_no_data()) fail_without_values(*storage);
   // Other threads must wait until the fill has been pushed, and the fill itself comes back here.
   static std::mutex providing;
   thread_local bool is_filling = false;
@@ -31,6 +31,7 @@ void provide_memory(const std::shared_ptr<Storage>& storage) {
   if (storage->data() == nullptr) storage->allocate();
   is_filling = true;
   const OnScopeExit done([] { is_filling = false; });
+  const TracerScope really(nullptr);
   const DType word = storage->bytes() % itemsize(float32) == 0 ? float32 : uint8;
   const Geometry flat = {.shape = {storage->bytes() / itemsize(word)}, .strides = {1}};
   Tensor(std::make_shared<TensorImpl>(storage, word, flat)).assign(0);

@@ -7,7 +7,7 @@ namespace plait {
 /// Zeros that take no memory until an operator first uses them. They are real even while tracing.
 Tensor deferred_zeros(const Shape& shape, DType dtype, Device device, const AxisOrder& order = {});
 
-/// Gives deferred zeros their memory. Throws for a storage that has escaped from a trace.
+/// Gives deferred zeros their memory. Throws for a storage that has no data.
 void provide_memory(const std::shared_ptr<Storage>& storage);
 
 inline void require_memory(const std::shared_ptr<Storage>& storage) {

@@ -24,13 +24,13 @@ RandomState next_draw(std::uint64_t count) {
 }
 
 RandomState get_random_state() {
-  refuse_while_tracing("reading the random state", "do it outside the function");
+  const RunForReal after_earlier_draws("reading the random state");
   const std::lock_guard lock(process_mutex());
   return state();
 }
 
 void set_random_state(RandomState new_state) {
-  refuse_while_tracing("seeding", "do it outside the function");
+  const RunForReal after_earlier_draws("seeding");
   const std::lock_guard lock(process_mutex());
   state() = new_state;
 }

@@ -33,11 +33,11 @@ Tensor host_snapshot(const Tensor& x, DType dtype) {
 
 Tensor make_on_host(const Shape& shape, DType dtype, FunctionRef<void(std::byte*)> write,
                     Device device) {
-  refuse_while_tracing("loading data", "load it outside the function");
+  refuse_while_static("loading data", "load it outside the function");
   Tensor result = allocate_tensor(shape, dtype, device.is_cpu() ? device : Device());
   Storage& storage = *result.impl().storage;
   // A device may still be copying from the block's last owner.
-  for (const engine::Mark mark : storage.var.touched) engine::Stream::wait_on_host(mark);
+  for (const engine::StreamPosition mark : storage.var.touched) engine::Stream::wait_on_host(mark);
   write(storage.data());
   // Kernels rely on a bool being 0 or 1.
   for (std::int64_t i = 0; dtype == bool_ && i < storage.bytes(); ++i) {

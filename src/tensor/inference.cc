@@ -1,7 +1,8 @@
-#include "tensor/inference.h"
+#include "plait/extension/inference.h"
 
 #include "core/fail.h"
 #include "tensor/symbolic/phase.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -29,7 +30,7 @@ void Inference::require_layout(int index, const AxisOrder& order) {
   }
 }
 
-void Inference::mutate(int index, engine::Access access) {
+void Inference::mutate(int index, Access access) {
   if (sym::has_no_values(input(index))) return mutations_.push_back({index, access});
   const TensorImpl& target = input(index).impl();
   const Ints sizes = target.geometry.shape.sizes();
@@ -39,8 +40,7 @@ void Inference::mutate(int index, engine::Access access) {
          "first");
   }
   const bool whole_storage = product(sizes) * itemsize(target.dtype) == target.storage->bytes();
-  mutations_.push_back(
-      {.input = index, .access = whole_storage ? access : engine::Access::kUpdate});
+  mutations_.push_back({.input = index, .access = whole_storage ? access : Access::kUpdate});
 }
 
 }  // namespace plait

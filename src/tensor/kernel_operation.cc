@@ -22,33 +22,32 @@ KernelOperation::KernelOperation(const Operator& op, Kernel kernel, const Attrib
   if (op.draws_random) call_.draw = next_draw();
 }
 
-Buffer KernelOperation::use(const TensorImpl& tensor, engine::Access access) {
+Buffer KernelOperation::use(const TensorImpl& tensor, Access access) {
   require_memory(tensor.storage);
   Buffer buffer = tensor.buffer();
   const std::int64_t count = buffer.numel();
   elements_ = std::min(elements_ + count, kLongOperationElements);
   bytes += std::min(count * itemsize(buffer.dtype), tensor.storage->bytes());
-  writes_elements_ = writes_elements_ || (count > 0 && access != engine::Access::kRead);
+  writes_elements_ = writes_elements_ || (count > 0 && access != Access::kRead);
   add_use(tensor.storage->var, access);
   storages_.emplace_back(tensor.storage);
-  if (context_.stages_uploads && access == engine::Access::kRead &&
-      tensor.storage->device().is_cpu()) {
+  if (context_.stages_uploads && access == Access::kRead && tensor.storage->device().is_cpu()) {
     staged = &tensor.storage->var;
   }
   return buffer;
 }
 
-void KernelOperation::add_input(const Tensor& input, engine::Access access) {
+void KernelOperation::add_input(const Tensor& input, Access access) {
   if (!input.defined()) {
     call_.inputs.emplace_back();
     return;
   }
   call_.inputs.emplace_back(use(input.impl(), access));
-  if (access != engine::Access::kRead) ++input.impl().storage->version;
+  if (access != Access::kRead) ++input.impl().storage->version;
 }
 
 void KernelOperation::add_output(const Tensor& output) {
-  call_.outputs.emplace_back(use(output.impl(), engine::Access::kOverwrite));
+  call_.outputs.emplace_back(use(output.impl(), Access::kOverwrite));
 }
 
 void KernelOperation::push(std::unique_ptr<KernelOperation> operation) {
@@ -74,7 +73,7 @@ void KernelOperation::run() {
         return [kernel = kernel_, call = call_] { kernel(call); };
       },
       .outcome = fails_later ? defer_outcome() : nullptr,
-      .suspects = suspects(),
+      .pending_outcomes = pending_outcomes(),
       .skips_on_failure = skips_on_failure,
   });
 }

@@ -4,7 +4,8 @@
 
 #include "backend/device_context.h"
 #include "engine/operation.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -15,14 +16,14 @@ class KernelOperation final : public engine::Operation {
   KernelOperation(const Operator& op, Kernel kernel, const Attributes& attributes,
                   DeviceContext& context, engine::Stream& stream, bool can_fail);
 
-  void add_input(const Tensor& input, engine::Access access);
+  void add_input(const Tensor& input, Access access);
   void add_output(const Tensor& output);
 
   /// Hands it to the engine, unless it would write nothing.
   static void push(std::unique_ptr<KernelOperation> operation);
 
  private:
-  Buffer use(const TensorImpl& tensor, engine::Access access);
+  Buffer use(const TensorImpl& tensor, Access access);
   void run() override;
 
   Kernel kernel_;

@@ -1,13 +1,13 @@
-#include "tensor/nan_check.h"
-
 #include <algorithm>
 #include <cmath>
 #include <memory>
 
 #include "core/fail.h"
-#include "core/on_scope_exit.h"
 #include "plait/detect_nan.h"
 #include "tensor/host_access.h"
+#include "tensor/invocation.h"
+#include "tensor/tensor_impl.h"
+#include "tensor/tracer.h"
 
 namespace plait {
 namespace {
@@ -20,26 +20,15 @@ bool holds_nan(const Tensor& x) {
                      [](float value) { return std::isnan(value); });
 }
 
-}  // namespace
-
-int& nan_detectors() {
-  thread_local int count = 0;
-  return count;
-}
-
-DetectNan::DetectNan() { ++nan_detectors(); }
-DetectNan::~DetectNan() { --nan_detectors(); }
-
-Outputs checking_for_nan(const Operator& op, Inputs inputs, FunctionRef<Outputs()> run) {
-  // Looking takes operators too, and so may this one.
-  const OnScopeExit resume(
-      [count = std::exchange(nan_detectors(), 0)] { nan_detectors() = count; });
+Outputs run_and_check(Invocation& call) {
+  const Operator& op = call.op;
+  const Inputs inputs = call.inputs;
   const auto spoilt = std::ranges::find_if(inputs, holds_nan);
   const bool came_with_one = spoilt != inputs.end();
   std::vector<std::uint64_t> versions;
   for (const Tensor& x : inputs)
     versions.push_back(x.defined() ? x.impl().storage->version.load() : 0);
-  Outputs outputs = run();
+  Outputs outputs = call.proceed();
 
   bool has_nan = std::any_of(outputs.begin(), outputs.end(), holds_nan);
   for (std::size_t i = 0; i < inputs.size() && !has_nan; ++i) {
@@ -53,5 +42,24 @@ Outputs checking_for_nan(const Operator& op, Inputs inputs, FunctionRef<Outputs(
   }
   fail(ErrorKind::kRuntime, "{} made a NaN{}", op.name, describe_received(inputs));
 }
+
+/// Throws if an operator makes a NaN: in a result, or in an input that had none.
+class NanCheck final : public Mode {
+ public:
+  Outputs handle(Invocation& call) override {
+    if (call.op.is_view() || static_tracer() != nullptr) return call.proceed();
+    // Looking takes operators too, and so may this one.
+    const ModeScope unchecked(Level::kNanCheck, nullptr);
+    const RunForReal now("looking for a NaN");
+    return run_and_check(call);
+  }
+};
+
+constinit NanCheck nan_check;
+
+}  // namespace
+
+DetectNan::DetectNan() : outer_(std::exchange(mode_at(Level::kNanCheck), &nan_check)) {}
+DetectNan::~DetectNan() { mode_at(Level::kNanCheck) = outer_; }
 
 }  // namespace plait

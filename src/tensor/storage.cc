@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backend/device_context.h"
+#include "core/process_mutex.h"
 #include "engine/engine.h"
 
 namespace plait {
@@ -32,9 +33,20 @@ Storage::Storage(Device device, void* data, std::int64_t bytes, std::function<vo
       bytes_(bytes),
       release_(std::move(release)) {}
 
-void Storage::allocate() {
+Reservation::~Reservation() {
+  if (block_.data != nullptr) context_of(device).pool.release(std::move(block_));
+}
+
+engine::Block Reservation::exchange(engine::Block block) {
+  const std::lock_guard lock(process_mutex());
+  return std::exchange(block_, std::move(block));
+}
+
+void Storage::allocate(std::shared_ptr<Reservation> reservation) {
   engine::MemoryPool& pool = context_of(device_).pool;
-  engine::Block block = allocate_from(pool, bytes_);
+  engine::Block block = reservation ? reservation->exchange({}) : engine::Block();
+  if (block.data == nullptr) block = allocate_from(pool, bytes_);
+  reservation_ = std::move(reservation);
   pool_ = &pool;
   data_ = static_cast<std::byte*>(block.data);
   capacity_ = block.capacity;
@@ -43,9 +55,11 @@ void Storage::allocate() {
 
 Storage::~Storage() {
   if (pool_ != nullptr) {
-    pool_->release({.data = data_, .capacity = capacity_, .touched = std::move(var.touched)});
+    engine::Block block = {.data = data_, .capacity = capacity_, .touched = std::move(var.touched)};
+    if (reservation_) block = reservation_->exchange(std::move(block));
+    if (block.data != nullptr) pool_->release(std::move(block));
   } else if (release_) {
-    for (const engine::Mark mark : var.touched) engine::Stream::wait_in_place(mark);
+    for (const engine::StreamPosition mark : var.touched) engine::Stream::wait_in_place(mark);
     release_();
   }
 }

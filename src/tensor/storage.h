@@ -4,25 +4,43 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 
+#include "engine/memory_pool.h"
 #include "engine/operation.h"
 #include "plait/device.h"
 
 namespace plait {
-
-namespace engine {
-class MemoryPool;
-}
 
 /// What a storage has behind it.
 enum class Backing : std::uint8_t {
   kMemory,
   /// Zeros that take no memory until an operator first uses them.
   kDeferredZeros,
-  /// Nothing: it stands for a value while a function is traced.
-  kTraced,
-  /// Nothing, and no layout: it stands for a value of a graph.
-  kSymbolic,
+  /// No data. It is a symbol's, or else a result's whose kernel `compile` has not run yet.
+  kNone,
+  /// No data, for good: the compiled call that was to compute it failed, or was never run.
+  kLost,
+};
+
+/// Keeps one block of a pool between the storages that use it in turn, so that they all have one
+/// address. Any thread may use it.
+class Reservation {
+ public:
+  Reservation(Device device, std::int64_t bytes) : device(device), bytes(bytes) {}
+  ~Reservation();
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+
+  /// Returns the block that it had, which may have no data.
+  engine::Block exchange(engine::Block block);
+
+  const Device device;
+  const std::int64_t bytes;
+
+ private:
+  /// `process_mutex` guards it.
+  engine::Block block_;
 };
 
 /// The memory behind a tensor and all its views.
@@ -39,8 +57,12 @@ class Storage {
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
-  /// Gives deferred zeros their memory, which the caller then fills.
-  void allocate();
+  /// Gives it memory, which the caller then fills. With a reservation, the memory comes from there
+  /// if it is free, and goes back there.
+  void allocate(std::shared_ptr<Reservation> reservation = nullptr);
+
+  [[nodiscard]] bool has_no_data() const { return backing >= Backing::kNone; }
+  [[nodiscard]] bool is_symbolic() const { return backing == Backing::kNone && trace == 0; }
 
   std::atomic<Backing> backing = Backing::kMemory;
   engine::Var var;
@@ -48,6 +70,11 @@ class Storage {
   std::atomic<std::uint64_t> version = 0;
   /// Another library can reach the memory, so operators on it finish before they return.
   std::atomic<bool> is_shared_outside = false;
+  /// It has been a leaf's `grad`, which tells `compile` that it does not outlast the step.
+  std::atomic<bool> holds_gradient = false;
+  /// If a traced function made it: the number of that trace, and its slot there.
+  std::uint64_t trace = 0;
+  int slot = -1;
 
  private:
   Device device_;
@@ -55,6 +82,7 @@ class Storage {
   std::int64_t bytes_;
   engine::MemoryPool* pool_ = nullptr;
   std::int64_t capacity_ = 0;
+  std::shared_ptr<Reservation> reservation_;
   std::function<void()> release_;
 };
 

@@ -51,11 +51,11 @@ void check_shape(const Shape& shape) {
   }
 }
 
-Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, const AxisOrder& order) {
+Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, const AxisOrder& order,
+                       Tracer* tracer) {
   check_shape(shape);
   const Ints sizes = shape.sizes();
   const std::int64_t bytes = product(sizes) * itemsize(dtype);
-  Tracer* tracer = active_tracer();
   return Tensor(std::make_shared<TensorImpl>(
       tracer != nullptr ? tracer->make_storage(device, bytes)
                         : std::make_shared<Storage>(device, bytes),
@@ -63,7 +63,7 @@ Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, const Axi
 }
 
 Tensor alias(const Tensor& x, Geometry geometry) {
-  if (Tracer* tracer = active_tracer()) tracer->observe(x);
+  if (StaticTracer* tracer = static_tracer()) tracer->observe(x);
   return Tensor(std::make_shared<TensorImpl>(x.impl().storage, x.dtype(), std::move(geometry)));
 }
 

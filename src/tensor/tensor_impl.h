@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "backend/buffer.h"
-#include "core/layout.h"
+#include "plait/extension/buffer.h"
+#include "plait/extension/layout.h"
 #include "plait/tensor.h"
 #include "tensor/storage.h"
 
@@ -18,12 +18,7 @@ namespace sym {
 struct Symbol;
 }
 
-/// Where a tensor's elements lie in its storage.
-struct Geometry {
-  Shape shape;
-  Ints strides;
-  std::int64_t offset = 0;  ///< In elements.
-};
+class Tracer;
 
 struct TensorImpl {
   TensorImpl(std::shared_ptr<Storage> storage, DType dtype, Geometry geometry)
@@ -68,8 +63,10 @@ struct TensorImpl {
   std::uint64_t recorded_writes = 0;
 };
 
-/// A tensor of uninitialised memory. Throws if the shape is negative, too long or too large.
-Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, const AxisOrder& order = {});
+/// A tensor of uninitialised memory or, with a tracer, of none yet. Throws if the shape is
+/// negative, too long or too large.
+Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, const AxisOrder& order = {},
+                       Tracer* tracer = nullptr);
 /// Throws if no tensor can have this shape.
 void check_shape(const Shape& shape);
 

@@ -1,48 +1,72 @@
 #include "tensor/tracer.h"
 
 #include <atomic>
-#include <random>
 
 #include "core/fail.h"
-#include "core/process_mutex.h"
+#include "tensor/invocation.h"
 #include "tensor/symbolic/phase.h"
 
 namespace plait {
 namespace {
 
-thread_local Tracer* current_tracer = nullptr;
-std::atomic<std::uint64_t> state_digest = 0;
+constexpr std::string_view kDoItOutside = "do it outside the function";
 
-}  // namespace
-
-Tracer* active_tracer() { return current_tracer; }
-
-TracerScope::TracerScope(Tracer* tracer) : outer_(std::exchange(current_tracer, tracer)) {}
-TracerScope::~TracerScope() { current_tracer = outer_; }
-
-void refuse_while_tracing(std::string_view action, std::string_view remedy) {
+void refuse_in_graph(std::string_view action, std::string_view remedy) {
   if (sym::phase() != sym::Phase::kRunning) {
     fail(ErrorKind::kRuntime, "{} is not possible while a graph is built; {}", action, remedy);
   }
-  if (current_tracer != nullptr) {
+}
+
+[[noreturn]] void fail_in_static_trace(std::string_view action, std::string_view remedy) {
+  fail(ErrorKind::kRuntime, "compile: {} is not possible with static=True or in a forecast; {}",
+       action, remedy);
+}
+
+Tracer* after_flushing(std::string_view action) {
+  refuse_in_graph(action, kDoItOutside);
+  if (Tracer* tracer = active_tracer()) tracer->flush(action);
+  return nullptr;
+}
+
+const std::shared_ptr<BackwardCompiler> kNoBackwardCompiler;
+
+}  // namespace
+
+Outputs Tracer::handle(Invocation& call) { return call.run(this); }
+
+StaticTracer::StaticTracer() : Tracer(/*is_static=*/true, kNoBackwardCompiler) {}
+
+void StaticTracer::flush(std::string_view action) { fail_in_static_trace(action, kDoItOutside); }
+
+std::uint64_t new_trace_number() {
+  static std::atomic<std::uint64_t> traces = 0;
+  return ++traces;
+}
+
+RunForReal::RunForReal(std::string_view action) : TracerScope(after_flushing(action)) {}
+
+void refuse_while_tracing(std::string_view action, std::string_view remedy) {
+  refuse_in_graph(action, remedy);
+  if (active_tracer() != nullptr) {
     fail(ErrorKind::kRuntime, "compile: {} is not possible while a function is traced; {}", action,
          remedy);
   }
 }
 
-void fail_escaped() {
-  fail(ErrorKind::kRuntime,
-       "this tensor was made while a compiled function was traced, and has no values; return it "
-       "from the function, or write it into a tensor from outside, as in `kept[...] = value`");
+void refuse_while_static(std::string_view action, std::string_view remedy) {
+  refuse_in_graph(action, remedy);
+  if (static_tracer() != nullptr) fail_in_static_trace(action, remedy);
 }
 
-std::uint64_t modules_state() { return state_digest; }
-void toggle_modules_state(std::uint64_t token) { state_digest ^= token; }
-
-std::uint64_t new_state_token() {
-  static std::mt19937_64 tokens;
-  const std::lock_guard lock(process_mutex());
-  return tokens();
+void fail_without_values(const Storage& storage) {
+  if (storage.backing == Backing::kNone) {
+    fail(ErrorKind::kRuntime,
+         "this tensor has no values yet: it is a result of a compiled function that has not "
+         "returned, and only that function's thread can use it meanwhile");
+  }
+  fail(ErrorKind::kRuntime,
+       "this tensor was made while a compiled function was traced, and has no values: the call "
+       "failed, or was only a forecast, or had static=True and did not return the tensor");
 }
 
 }  // namespace plait

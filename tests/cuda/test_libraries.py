@@ -159,11 +159,11 @@ def test_convolution_of_unaligned_operands():
 
 def attend(inputs, grad, **options):
     """The result and the gradients, and whether the fused operator made them."""
-    before = plait._C.operator_calls()["attention_backward"]
+    before = plait._C.testing.operator_calls()["attention_backward"]
     tracked = [x.detach().requires_grad_() for x in inputs]
     result = F.scaled_dot_product_attention(*tracked, **options)
     arrays = [each.numpy() for each in (result.detach(), *plait.grad(result, tracked, grad))]
-    return arrays, plait._C.operator_calls()["attention_backward"] > before
+    return arrays, plait._C.testing.operator_calls()["attention_backward"] > before
 
 
 def packed_operands(batch, length, heads):

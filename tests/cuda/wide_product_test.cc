@@ -19,9 +19,9 @@ std::vector<double> wide_result(std::string_view name, const TensorList& inputs,
   for (const Operator* op : all_operators()) {
     if (op->name != name) continue;
     auto operation =
-        std::make_unique<KernelOperation>(*op, op->kernel_on(DeviceType::kCuda).kernel,
-                                          Attributes(), context, context.compute_stream, false);
-    for (const Tensor& input : inputs) operation->add_input(input, engine::Access::kRead);
+        std::make_unique<KernelOperation>(*op, op->kernel_on(DeviceType::kCuda).run, Attributes(),
+                                          context, context.compute_stream, false);
+    for (const Tensor& input : inputs) operation->add_input(input, Access::kRead);
     operation->add_output(result);
     KernelOperation::push(std::move(operation));
   }

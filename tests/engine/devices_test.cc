@@ -7,23 +7,25 @@
 #include <vector>
 
 #include "plait/autograd.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/runtime.h"
 #include "support/rendezvous.h"
-#include "tensor/invoke.h"
 
 namespace plait {
 namespace {
 
 struct MeetAttrs {
   Rendezvous* meeting;
+
+  bool operator==(const MeetAttrs&) const = default;
 };
 
 const Operator kMeet({
     .name = "meet",
     .infer = [](Inference& call) { call.mutate(0); },
-    .cpu_kernel = [](const KernelCall& call) { call.attrs<MeetAttrs>().meeting->arrive(); },
+    .cpu = {.run = [](const KernelCall& call) { call.attrs<MeetAttrs>().meeting->arrive(); }},
 });
 
 class EngineDevices : public testing::Test {

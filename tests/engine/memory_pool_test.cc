@@ -22,7 +22,7 @@ class CountingAllocator final : public Allocator {
     held_ += bytes;
     return std::aligned_alloc(64, bytes);
   }
-  void free(void* data, std::int64_t bytes, const Marks& /*touched*/) override {
+  void free(void* data, std::int64_t bytes, const StreamPositions& /*touched*/) override {
     held_ -= bytes;
     std::free(data);
   }

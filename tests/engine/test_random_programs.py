@@ -11,11 +11,11 @@ def one_thread_for_each_kernel():
     # Results are bit-identical only for equal thread budgets, and a simulated device's is 1.
     plait.set_num_threads(1)
     yield
-    plait._C.switch_engine(serial=False)
+    plait._C.testing.switch_engine(serial=False)
 
 
 def run_program(seed, devices, serial):
-    plait._C.switch_engine(serial)
+    plait._C.testing.switch_engine(serial)
     plait.manual_seed(seed)
     # The larger size sends work to the workers of the CPU devices.
     size = 200 if seed % 4 == 0 else 5

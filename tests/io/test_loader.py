@@ -117,9 +117,9 @@ def test_changing_a_batch_leaves_the_data_set_alone():
 
 def test_an_array_dataset_is_batched_by_one_gather_per_array():
     loader = DataLoader(ArrayDataset(np.ones((64, 3)), np.arange(64)), 64)
-    before = plait._C.operator_calls()
+    before = plait._C.testing.operator_calls()
     next(iter(loader))
-    assert sum(plait._C.operator_calls().values()) - sum(before.values()) < 10
+    assert sum(plait._C.testing.operator_calls().values()) - sum(before.values()) < 10
 
 
 def test_any_indexable_gives_the_batches_of_an_array_dataset():

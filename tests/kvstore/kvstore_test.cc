@@ -5,6 +5,7 @@
 
 #include <future>
 
+#include "core/testing.h"
 #include "kvstore/control.h"
 #include "nn/state.h"
 #include "plait/plait.h"
@@ -21,7 +22,7 @@ TEST(KVStore, SumsOverDevicesAndUpdates) {
     const KVStore kv = create(type);
     TensorList values;
     for (int index = 0; index < 4; ++index) {
-      values.push_back(full({2}, index + 1.0, {.device = Device(DeviceType::kSim, index)}));
+      values.push_back(full({2}, index + 1.0, {.device = Device(kSimulatedDevice, index)}));
     }
     kv.pushpull("sum", values);
     EXPECT_THAT(values[3].to_vector<float>(), ElementsAre(10, 10)) << type;
@@ -38,7 +39,7 @@ TEST(KVStore, SumsOverDevicesAndUpdates) {
 TEST(KVStore, AnOptimizerFindsTheBuffersAroundItsParameters) {
   nn::Sequential model{nn::Linear(2, 2), nn::BatchNorm1d(2)};
   const nn::BatchNorm1d unrelated(2);
-  const TensorList others = nn::state_around({model.parameters()[0]});
+  const TensorList others = nn::other_model_state({model.parameters()[0]});
   EXPECT_EQ(others.size(), 3 + 3);
   EXPECT_TRUE(
       std::ranges::any_of(others, [&](const Tensor& x) { return x.is(model.buffers()[0]); }));

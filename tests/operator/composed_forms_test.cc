@@ -10,9 +10,9 @@
 #include "operator/loss/cross_entropy.h"
 #include "operator/normalization/batch_norm.h"
 #include "operator/normalization/layer_norm.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
-#include "tensor/invoke.h"
 
 namespace plait {
 namespace {

@@ -78,11 +78,11 @@ def test_views_of_one_projection_need_no_copy_and_merging_heads_is_free():
     qkv = plait.asarray(random(2, 9, 3, 4, 8), requires_grad=True)
     inputs = list(plait.unstack(plait.permute_dims(qkv, (2, 0, 3, 1, 4))))
     grad = plait.asarray(random(2, 9, 32))
-    copies = plait._C.operator_calls()["copy"]
+    copies = plait._C.testing.operator_calls()["copy"]
     result = attend(*inputs, is_causal=True)
     merged = plait.permute_dims(result, (0, 2, 1, 3)).reshape(2, 9, 32)
     grads = plait.grad(merged, inputs, [grad])
-    assert plait._C.operator_calls()["copy"] == copies
+    assert plait._C.testing.operator_calls()["copy"] == copies
     assert [each.strides for each in (result, *grads)] == [(288, 8, 32, 1)] * 4
 
 

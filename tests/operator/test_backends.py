@@ -13,7 +13,7 @@ TOOL = ROOT / "tools/describe_backends.py"
 @pytest.fixture
 def kernels():
     try:
-        return [each for each in plait._C.describe_operators() if not each["is_view"]]
+        return [each for each in plait._C.testing.describe_operators() if not each["is_view"]]
     except RuntimeError as error:
         if "built without CUDA" not in str(error):
             raise

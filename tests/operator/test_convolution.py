@@ -147,9 +147,9 @@ def test_only_needed_gradients_are_computed():
     def gradient_calls(tracks_input, tracks_weight):
         x = plait.ones((1, 2, 4, 4), requires_grad=tracks_input)
         weight = plait.ones((2, 2, 3, 3), requires_grad=tracks_weight)
-        before = plait._C.operator_calls()
+        before = plait._C.testing.operator_calls()
         F.conv2d(x, weight).sum().backward()
-        after = plait._C.operator_calls()
+        after = plait._C.testing.operator_calls()
         return [name for name in after if name.startswith("conv2d_") and after[name] > before[name]]
 
     assert gradient_calls(False, True) == ["conv2d_weight_gradient"]

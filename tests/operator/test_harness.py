@@ -70,7 +70,7 @@ def test_case_as_a_saved_graph(case, tmp_path):
 
 
 def test_every_operator_has_a_case():
-    before = plait._C.operator_calls()
+    before = plait._C.testing.operator_calls()
     for parameter in CASES:
         (case,) = parameter.values
         trial = Trial(case, everyday_dtype(case), "cpu")
@@ -78,6 +78,6 @@ def test_every_operator_has_a_case():
             trial.gradients(trial.inputs, "cpu", trial.dtype)
         else:
             trial.call(trial.inputs, "cpu", trial.dtype)
-    after = plait._C.operator_calls()
+    after = plait._C.testing.operator_calls()
     # A user's CUDA source cannot run here. tests/cuda/test_kernel.py covers that operator.
     assert [name for name in after if after[name] == before[name]] == ["cuda_kernel"]

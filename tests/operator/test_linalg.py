@@ -11,9 +11,9 @@ def random(*shape, dtype="float32"):
 
 
 def operators_run_by(function):
-    before = plait._C.operator_calls()
+    before = plait._C.testing.operator_calls()
     function()
-    after = plait._C.operator_calls()
+    after = plait._C.testing.operator_calls()
     return {name: after[name] - before[name] for name in after if after[name] > before[name]}
 
 

@@ -99,9 +99,11 @@ def test_the_mean_of_many_losses_is_exact(device):
 
 def test_plain_cross_entropy_is_one_operator_each_way():
     x, target, seed = plait.zeros((4, 3), requires_grad=True), plait.arange(4) % 3, plait.ones(())
-    before = plait._C.operator_calls()
+    before = plait._C.testing.operator_calls()
     plait.grad([F.cross_entropy(x, target)], [x], [seed])
-    calls = {name: count - before[name] for name, count in plait._C.operator_calls().items()}
+    calls = {
+        name: count - before[name] for name, count in plait._C.testing.operator_calls().items()
+    }
     assert {name: count for name, count in calls.items() if count} == {
         "cross_entropy": 1,
         "cross_entropy_backward": 1,

@@ -12,8 +12,13 @@
 #include <utility>
 #include <vector>
 
+#include "plait/lifetime.h"
 #include "plait/state_dict.h"
 #include "plait/tensor.h"
+
+namespace plait {
+class StaticTracer;
+}
 
 namespace plait::nn {
 
@@ -147,7 +152,7 @@ class Module {
   HookHandle register_forward_hook(ForwardHook hook);
 
  private:
-  friend TensorList state_around(const TensorList& parameters);
+  friend TensorList other_model_state(const TensorList& parameters);
 
   enum class Role : std::uint8_t { kParameter, kBuffer, kTransientBuffer };
   struct Slot {
@@ -167,7 +172,9 @@ class Module {
   [[nodiscard]] NamedTensors collect(std::initializer_list<Role> roles) const;
   Hooks& hooks();
   using Forward = std::function<TensorList(const TensorList&)>;
-  /// For a module that has hooks, or is given symbols.
+  /// Makes a static trace depend on its mode and hooks.
+  void add_guard(StaticTracer& tracer);
+  /// For a module that has hooks, is given symbols, or is called in a static trace.
   TensorList call(const TensorList& inputs, const Forward& run);
   TensorList call_with_hooks(TensorList inputs, const Forward& run);
   TensorList call_on_symbols(const std::function<TensorList()>& run);
@@ -180,6 +187,7 @@ class Module {
   bool training_ = true;
   /// Later modules have higher numbers.
   std::uint64_t number_;
+  Lifetime lifetime_;
 };
 
 }  // namespace plait::nn

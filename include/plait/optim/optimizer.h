@@ -40,7 +40,7 @@ class ParamGroup {
   [[nodiscard]] Hyperparameters hyperparameters() const;
   /// Changes those named, or throws and changes none. It does not wait for any device.
   void set(const Hyperparameters& changes);
-  /// The same. In a compiled function, each call asks `changes` again.
+  /// The same. In a function compiled as static, each call asks `changes` again.
   void set_from(const std::function<Hyperparameters()>& changes);
   [[nodiscard]] double lr() const;
   void set_lr(double lr) { set({{"lr", lr}}); }
@@ -57,6 +57,15 @@ class ParamGroup {
     std::array<Tensor, 3> moments;
   };
 
+  /// The hyperparameters on one device, and the values that were last written there.
+  struct DeviceValues {
+    Tensor tensor;
+    std::vector<double> values;
+  };
+
+  /// Writes `values_` there if they have changed.
+  void refresh(DeviceValues& copy) const;
+
   /// `values_` with `changes` made. Throws on an unknown name or a value out of range.
   [[nodiscard]] std::vector<double> values_with(const Hyperparameters& changes) const;
   /// While tracing, makes the trace depend on the hyperparameters' present values.
@@ -70,8 +79,7 @@ class ParamGroup {
   TensorList params_;
   std::vector<State> states_;
   std::vector<double> values_;
-  /// `set` keeps these equal to `values_`, so a step needs nothing from the host.
-  std::list<Tensor> device_values_;
+  std::list<DeviceValues> device_values_;
   Lifetime lifetime_;
 };
 
@@ -141,6 +149,9 @@ class Optimizer {
   class OnStore;
   class Step;
   class Load;
+
+  /// Makes a static trace depend on the number of groups.
+  void guard_groups() const;
 
   const Rule& rule_;
   Hyperparameters defaults_;

@@ -1,1 +1,1 @@
-"""The Python side of `plait.compile`: its calls, and what a trace depends on."""
+"""The Python side of `plait.compile`."""

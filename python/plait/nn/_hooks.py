@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from plait._C import Tensor
 from plait._C.ops import is_grad_enabled
 from plait.autograd import Function
-from plait.nn._changes import record_change
 
 if TYPE_CHECKING:
     from plait.nn.module import Module
@@ -37,13 +36,11 @@ class RemovableHandle:
         self.with_kwargs = with_kwargs
         self._hooks = hooks
         hooks.insert(0 if prepend else len(hooks), self)
-        record_change()
 
     def remove(self) -> None:
         """Stops calling the hook, from the module's next call on. A second call does nothing."""
         if self in self._hooks:
             self._hooks.remove(self)
-            record_change()
 
     def __enter__(self) -> RemovableHandle:
         return self

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from plait._C import Tensor
 from plait._C import sym as native
-from plait._nested import Leaves, build
-from plait._traced_floats import TracedFloat
+from plait._nested import Leaves, build, tensors_in
 
 if TYPE_CHECKING:
     from plait.nn.module import Module
@@ -17,25 +16,14 @@ if TYPE_CHECKING:
 in_use = False
 
 
-def _tensors_in(values: Iterable[Any], found: list[Tensor]) -> list[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, tuple | list):
-            _tensors_in(value, found)
-        elif isinstance(value, dict):
-            _tensors_in(value.values(), found)
-    return found
-
-
 def is_recorded(*arguments: Any) -> bool:
     """True if a call with these arguments becomes part of a graph."""
-    return in_use and native.wants_node(_tensors_in(arguments, []))
+    return in_use and native.wants_node(tensors_in(arguments))
 
 
 def take_apart(value: Any) -> tuple[Any, list[Tensor]]:
     """The structure of a nested value, and its tensors."""
-    leaves = Leaves(lambda other: other, TracedFloat)
+    leaves = Leaves(lambda other: other, None)
     return leaves.take(value), leaves.tensors
 
 
@@ -92,7 +80,7 @@ class _Attributes:
 
 
 def _symbols_in(value: Any) -> list[Tensor]:
-    return [each for each in _tensors_in([value], []) if native.is_symbol(each)]
+    return [each for each in tensors_in([value]) if native.is_symbol(each)]
 
 
 def _follows_input(value: Any) -> bool:

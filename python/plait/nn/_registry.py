@@ -22,7 +22,7 @@ def add(module: Module) -> None:
     _live[next(_numbers)] = module
 
 
-def state_around(parameters: list[Tensor]) -> list[Tensor]:
+def other_model_state(parameters: list[Tensor]) -> list[Tensor]:
     """The other tensors of each module with one of `parameters` in its tree, the oldest first."""
     given = {id(parameter) for parameter in parameters}
     # Some may never have finished their `__init__`, or only stand for another.

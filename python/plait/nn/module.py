@@ -12,8 +12,8 @@ import numpy as np
 from plait import _C
 from plait._C import Device, DType, Tensor
 from plait._C.ops import asarray
+from plait._compile import rehearsal
 from plait.nn import _on_symbols, _registry
-from plait.nn._changes import note_new, record_change, record_mode_change
 from plait.nn._hooks import RemovableHandle, call_with_hooks
 from plait.nn.parameter import Parameter
 
@@ -102,7 +102,6 @@ class Module:
             _hooks=[],
             training=True,
         )
-        note_new(self)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Computes the module's result. Subclasses override it."""
@@ -110,6 +109,8 @@ class Module:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward`, between the hooks."""
+        if rehearsal.under_way:
+            rehearsal.note_module(self)
         if _on_symbols.in_use and _on_symbols.is_recorded(args, kwargs):
             run = functools.partial(call_with_hooks, self, self._hooks, args, kwargs)
             return _on_symbols.call_on_symbols(self, run)
@@ -175,7 +176,7 @@ class Module:
             )
         held = registry.get(name)
         is_replaced = isinstance(held, Tensor) and held is not value
-        if is_replaced and (_C.compile.is_tracing() or _on_symbols.is_recorded(value)):
+        if is_replaced and (_C.compile.is_static() or _on_symbols.is_recorded(value)):
             raise RuntimeError(
                 f"{owner} replaces its tensor {name!r} while it is traced; "
                 f"write into it, as in `self.{name}[...] = value`"
@@ -185,7 +186,6 @@ class Module:
     def _store(self, name: str, value: Any, registry: dict[str, Any] | None = None) -> None:
         """Sets or deletes an attribute, and lists it in `registry` alone. All changes come here."""
         members = vars(self)
-        is_new = value is _DELETED or members.get(name, _DELETED) is not value
         if value is _DELETED:
             object.__delattr__(self, name)
         else:
@@ -195,10 +195,6 @@ class Module:
                 listed.pop(name, None)
         if registry is not None:
             registry[name] = value
-        if is_new and name == "training":
-            record_mode_change(self)
-        elif is_new:
-            record_change(self)
 
     # Walking the tree
 

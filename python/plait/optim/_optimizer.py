@@ -8,7 +8,7 @@ from plait._C import Tensor
 from plait._C import optim as native
 from plait.autograd import enable_grad
 from plait.kvstore import KVStore, checked_store
-from plait.nn._registry import state_around
+from plait.nn._registry import other_model_state
 from plait.optim._param_group import GroupSpec, ParamGroup, as_list, from_native
 
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -39,7 +39,7 @@ class Optimizer:
 
     def _share_state(self, parameters: list[Tensor]) -> None:
         if self._kvstore is not None and self._kvstore.num_workers > 1:
-            self._kvstore._native.copy_from_first_rank(state_around(parameters))
+            self._kvstore._native.copy_from_first_rank(other_model_state(parameters))
 
     def _read(self, group: object) -> GroupSpec:
         return GroupSpec(type(self).__name__, group, self._names)
@@ -78,11 +78,11 @@ class Optimizer:
         The next backward pass outside it reduces the sum, or else the next step or read of a
         `.grad`. With one rank it changes nothing.
         """
-        was_on = self._native.put_off(True)
+        was_on = self._native.set_deferring(True)
         try:
             yield
         finally:
-            self._native.put_off(was_on)
+            self._native.set_deferring(was_on)
 
     def step(
         self, closure: Callable[[], Any] | None = None, *, grad_scale: Tensor | None = None

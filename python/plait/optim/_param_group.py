@@ -5,7 +5,7 @@ from typing import Any
 
 from plait._C import Tensor
 from plait._C import optim as native
-from plait._traced_floats import TracedFloat
+from plait._compile.traced_floats import TracedFloat
 
 _FLAGS = frozenset({"nesterov", "maximize", "amsgrad", "decoupled_weight_decay", "centered"})
 _TUPLES = {"betas": ("beta1", "beta2"), "ns_coefficients": ("ns_a", "ns_b", "ns_c")}

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backend/buffer.h"
 #include "backend/cpu/threads.h"
+#include "plait/extension/buffer.h"
 
 /// Per-column values for kernels that see their input as a matrix.
 namespace plait::cpu {

@@ -23,8 +23,8 @@ class HostAllocator final : public engine::Allocator {
     return data;
   }
 
-  void free(void* data, std::int64_t bytes, const engine::Marks& touched) override {
-    for (const engine::Mark mark : touched) engine::Stream::wait_in_place(mark);
+  void free(void* data, std::int64_t bytes, const engine::StreamPositions& touched) override {
+    for (const engine::StreamPosition mark : touched) engine::Stream::wait_in_place(mark);
     if (bytes < kMappedBytes) {
       std::free(data);
     } else {

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/gemm_tiles.cc"

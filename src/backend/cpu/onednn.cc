@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "backend/cpu/threads.h"
-#include "core/layout.h"
 #include "core/process_mutex.h"
 #include "plait/dtype.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cpu::onednn {
 namespace {
@@ -259,8 +259,8 @@ bool sum_pixels(const ConvolutionGeometry& geometry, const float* output_grad, c
 /// Some whole images, or some rows of one, as a convolution of its own.
 struct Piece {
   ConvolutionGeometry geometry;
-  std::int64_t input_offset;
-  std::int64_t output_offset;
+  std::int64_t indeferredset;
+  std::int64_t outdeferredset;
 };
 
 /// The parts whose weight gradients are taken one after another.
@@ -285,8 +285,8 @@ std::vector<Piece> cut(const ConvolutionGeometry& geometry) {
       }
       pieces.push_back(
           {.geometry = part,
-           .input_offset = (image * rows.input + top) * columns.input * groups * in_channels,
-           .output_offset =
+           .indeferredset = (image * rows.input + top) * columns.input * groups * in_channels,
+           .outdeferredset =
                (image * rows.output + first) * columns.output * groups * out_channels});
     }
   }
@@ -335,7 +335,7 @@ bool weight_gradient(const ConvolutionGeometry& geometry, const float* output_gr
   auto* totals = memory.data<double>();
   std::fill_n(totals, size, 0);
   for (const Piece& piece : pieces) {
-    if (!sum_pixels(piece.geometry, output_grad + piece.output_offset, input + piece.input_offset,
+    if (!sum_pixels(piece.geometry, output_grad + piece.outdeferredset, input + piece.indeferredset,
                     weight_grad)) {
       return false;
     }

@@ -6,8 +6,8 @@
 
 #include "backend/cpu/gemm_tiles.h"
 #include "backend/cpu/threads.h"
-#include "core/layout.h"
 #include "plait/dtype.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cpu {
 namespace {

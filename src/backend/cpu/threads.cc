@@ -122,7 +122,7 @@ void parallel_for(std::int64_t count, std::int64_t grain,
 }
 
 Scratch::Scratch(std::int64_t bytes) : pool_(*scratch_pool), block_(pool_.allocate(bytes)) {
-  for (const engine::Mark mark : block_.touched) engine::Stream::wait_in_place(mark);
+  for (const engine::StreamPosition mark : block_.touched) engine::Stream::wait_in_place(mark);
   block_.touched.clear();
 }
 

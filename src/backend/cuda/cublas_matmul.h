@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/buffer.h"
+#include "plait/extension/buffer.h"
 
 /// Matrix products on cuBLASLt, for the host side of kernels. Operands are (batch, rows, columns).
 namespace plait::cuda {

@@ -40,12 +40,12 @@ void FailureLog::add(std::shared_ptr<engine::Outcome> outcome, std::vector<Failu
   ++last_ticket_;
 }
 
-Gate FailureLog::gate_for(const engine::Suspects& suspects) {
+Gate FailureLog::gate_for(const engine::PendingOutcomes& pending_outcomes) {
   Gate gate = {.flags = flags_, .slot_mask = kSlots - 1, .count = 0, .tickets = {}};
   bool device_can_tell = true;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& suspect : suspects) {
+    for (const auto& suspect : pending_outcomes) {
       if (suspect->passed()) continue;
       const auto entry = std::find_if(unsettled_.rbegin(), unsettled_.rend(),
                                       [&](const Entry& each) { return each.outcome == suspect; });
@@ -60,7 +60,7 @@ Gate FailureLog::gate_for(const engine::Suspects& suspects) {
     engine::Stream::wait_in_place(stream->last_launch());
   return {.flags = flags_ + kSlots,
           .slot_mask = 0,
-          .count = first_failure(suspects) ? 1U : 0U,
+          .count = first_failure(pending_outcomes) ? 1U : 0U,
           .tickets = {1}};
 }
 

@@ -38,8 +38,8 @@ class FailureLog {
   [[nodiscard]] Failure next(i64 site) const;
   /// Gives out that ticket, after its kernels have been launched.
   void add(std::shared_ptr<engine::Outcome> outcome, std::vector<FailureSite> sites);
-  /// A gate that any of `suspects` shuts by failing. It may have to wait for devices.
-  [[nodiscard]] Gate gate_for(const engine::Suspects& suspects);
+  /// A gate that any of `pending_outcomes` shuts by failing. It may have to wait for devices.
+  [[nodiscard]] Gate gate_for(const engine::PendingOutcomes& pending_outcomes);
 
   [[nodiscard]] u64 last_ticket() const { return last_ticket_; }
   /// Call it from any thread, once the GPU has passed that launch.

@@ -4,7 +4,7 @@
 
 #include "backend/cuda/scope.h"
 #include "core/fail.h"
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cuda {
 

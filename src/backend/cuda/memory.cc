@@ -23,8 +23,8 @@ class GpuAllocator final : public engine::Allocator {
     return reinterpret_cast<void*>(address);
   }
 
-  void free(void* data, std::int64_t /*bytes*/, const engine::Marks& touched) override {
-    for (const engine::Mark mark : touched) engine::Stream::wait_in_place(mark);
+  void free(void* data, std::int64_t /*bytes*/, const engine::StreamPositions& touched) override {
+    for (const engine::StreamPosition mark : touched) engine::Stream::wait_in_place(mark);
     const ContextScope scope(context_);
     PLAIT_DRIVER(cuMemFree)(device_address(data));
   }

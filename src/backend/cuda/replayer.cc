@@ -7,7 +7,7 @@
 #include "backend/cuda/device/replay_state.cuh"
 #include "backend/cuda/launch.h"
 #include "backend/cuda/scope.h"
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cuda {
 namespace {
@@ -22,7 +22,8 @@ class ReplayMemory {
       : scratch_bytes(scratch_bytes),
         context_(context),
         block_(context.pool.allocate(kAlignment + scratch_bytes)) {
-    for (const engine::Mark mark : block_.touched) context.compute_stream.order_after(mark);
+    for (const engine::StreamPosition mark : block_.touched)
+      context.compute_stream.order_after(mark);
   }
   ~ReplayMemory() {
     // The launch that drops it may be one that has used it.

@@ -19,7 +19,7 @@ Scope& Scope::current() { return *innermost; }
 
 engine::Block DirectScope::take_scratch(std::int64_t bytes) {
   engine::Block block = context.pool.allocate(bytes);
-  for (const engine::Mark mark : block.touched) launch_.stream.order_after(mark);
+  for (const engine::StreamPosition mark : block.touched) launch_.stream.order_after(mark);
   return block;
 }
 

@@ -46,7 +46,7 @@ class DirectScope final : public Scope {
   engine::Block take_scratch(std::int64_t bytes) override;
   void give_back_scratch(engine::Block block) override;
   Failure failure() override { return context.failures.next(std::ssize(sites) - 1); }
-  Gate gate() override { return context.failures.gate_for(launch_.suspects); }
+  Gate gate() override { return context.failures.gate_for(launch_.pending_outcomes); }
   Draw draw(RandomState state) override {
     return {.seed = state.seed, .offset = state.offset, .base = nullptr};
   }

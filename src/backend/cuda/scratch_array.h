@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "backend/buffer.h"
 #include "backend/cuda/launch.h"
+#include "plait/extension/buffer.h"
 
 /// Memory for the operands and the work of kernels, and of NVIDIA's libraries.
 namespace plait::cuda {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cuda {
 

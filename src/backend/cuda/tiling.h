@@ -2,9 +2,9 @@
 
 #include <initializer_list>
 
-#include "backend/buffer.h"
 #include "backend/cuda/device/tiling_args.cuh"
 #include "backend/cuda/launch.h"
+#include "plait/extension/buffer.h"
 
 /// Plans for the kernels that reduce along an axis. Their side is in device/team.cuh.
 namespace plait::cuda {

@@ -102,10 +102,10 @@ class SimContext final : public DeviceContext {
 
   void launch(const Launch& launch) override {
     auto task = [this, name = launch.name, kernel = launch.detach(), outcome = launch.outcome,
-                 suspects = launch.suspects] {
+                 pending_outcomes = launch.pending_outcomes] {
       try {
         const cpu::KernelScope scope(1, scratch_pool_);
-        if (!first_failure(suspects)) kernel();
+        if (!first_failure(pending_outcomes)) kernel();
         if (outcome) outcome->pass();
       } catch (const std::exception&) {
         (outcome ? outcome : std::make_shared<engine::Outcome>())->fail(current_error(name));

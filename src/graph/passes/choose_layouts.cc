@@ -1,13 +1,11 @@
-// Only products and concatenations on the CPU are as fast in one layout as in another. A formula
-// needs no help here, as `fuse_elementwise` joins it with the copy.
+// Only some kernels are as fast in one layout as in another. A formula needs
+// no help here, as `fuse_elementwise` joins it with the copy.
 
 #include <algorithm>
 
 #include "graph/formula_call.h"
 #include "graph/passes/passes.h"
 #include "graph/usage.h"
-#include "operator/linalg/matmul.h"
-#include "operator/shape/concat.h"
 
 namespace plait::graph {
 namespace {
@@ -31,23 +29,13 @@ std::optional<View> after_copy(View made, const View& source, const View& target
   return made;
 }
 
-bool has_contiguous_rows_or_columns(const View& matrices) {
-  const std::size_t last = matrices.sizes.size() - 1;
-  return std::ranges::any_of(std::array{last - 1, last}, [&](std::size_t axis) {
-    return matrices.sizes[axis] > 1 && matrices.strides[axis] == 1;
-  });
-}
-
 }  // namespace
 
 void choose_layouts(Program& program) {
   const Usage usage(program);
   for (Instruction& instruction : program.instructions) {
-    const bool is_product = instruction.cpu_kernel == cpu::matmul_kernel;
-    if (!instruction.has_cpu_kernel() ||
-        (!is_product && instruction.cpu_kernel != cpu::concat_kernel)) {
-      continue;
-    }
+    const auto writes_layout = instruction.fusions().writes_layout;
+    if (writes_layout == nullptr) continue;
     View& made = instruction.outputs[0];
     if (made.numel() == 0 || !usage.has_one_reader(made.slot)) continue;
     Instruction& reader = program.instructions[usage[made.slot].users[0]];
@@ -59,10 +47,10 @@ void choose_layouts(Program& program) {
       continue;
     }
     const std::optional<View> moved = after_copy(made, source, copy->target);
-    if (!moved || (is_product && !has_contiguous_rows_or_columns(*moved))) continue;
+    if (!moved || !writes_layout(moved->unbound_buffer())) continue;
     made = *moved;
     instruction.name = joined_name(instruction.name, reader.name);
-    reader.cpu_kernel = nullptr;
+    reader.is_removed = true;
   }
   sweep(program);
 }

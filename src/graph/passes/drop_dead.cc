@@ -19,7 +19,7 @@ void drop_dead(Program& program) {
       Instruction::for_each_view(instruction,
                                  [&](const View& view) { is_needed[view.slot] = true; });
     } else {
-      instruction.cpu_kernel = nullptr;
+      instruction.is_removed = true;
     }
   }
   sweep(program);

@@ -16,7 +16,7 @@ namespace {
 using Argument = FormulaCall::Argument;
 using expr::Expr;
 
-enum NormInput : std::uint8_t { kInput, kWeight, kBias, kMean, kVariance };
+using enum BatchNormInput::Index;
 
 Expr argument(int index) { return Expr::argument(index); }
 
@@ -55,12 +55,13 @@ class Folding {
     convolution.inputs[1] =
         add("fold_weight", argument(0) * argument(1), {{.array = weight}, spread(scale, 3)},
             new_like(weight, weight.dtype));
-    if (convolution.has_cpu_kernel()) {
+    if (convolution.fusions().with_epilogue != nullptr) {
       convolution.inputs[2] = shift;
       convolution.outputs[0] = norm_.outputs[0];
       return written_.push_back(std::move(convolution));
     }
-    // A GPU adds a bias in a pass of its own. As a formula, that can join what follows.
+    // A kernel with no epilogue adds a bias in a pass of its own. As a formula, that can join what
+    // follows.
     written_.push_back(std::move(convolution));
     add("shift", argument(0) + argument(1), {{.array = inputs[kInput]}, spread(shift, 2)},
         norm_.outputs[0]);
@@ -74,7 +75,7 @@ class Folding {
             .dtype = dtype,
             .sizes = model.sizes,
             .strides = model.strides,
-            .access = engine::Access::kOverwrite};
+            .access = Access::kOverwrite};
   }
 
   /// Returns the result, as an input.
@@ -82,7 +83,7 @@ class Folding {
     const auto& formula = intern_formula(static_cast<int>(arguments.size()), body);
     FormulaCall{&formula, wide_, std::move(arguments), target}.store_in(
         written_.emplace_back(Instruction{.name = name, .device = norm_.device}));
-    target.access = engine::Access::kRead;
+    target.access = Access::kRead;
     return target;
   }
 
@@ -105,13 +106,13 @@ int norm_after(const Program& program, const Usage& usage, int place) {
   // NaN.
   constexpr double kLeastEps = 1e-30;
   const Instruction& convolution = program.instructions[place];
-  if (convolution.cpu_kernel != cpu::conv2d_kernel) return -1;
+  if (!convolution.is_fixed_call_of(kConv2d)) return -1;
   const View& result = convolution.outputs[0];
   if (result.numel() == 0 || !suits_folding(convolution) || !usage.has_one_reader(result.slot))
     return -1;
   const int later = usage[result.slot].users[0];
   const Instruction& norm = program.instructions[later];
-  if (norm.cpu_kernel != cpu::batch_norm_kernel) return -1;
+  if (!norm.is_fixed_call_of(kBatchNorm)) return -1;
   const Usage::OfSlot& moments = usage[norm.outputs[1].slot];
   const bool can_join = norm.inputs[kMean].present() && norm.inputs[kInput].is_same(result) &&
                         std::ranges::count(norm.inputs, result.slot, &View::slot) == 1 &&

@@ -61,7 +61,7 @@ std::optional<FormulaCall> combine(const FormulaCall& producer, const FormulaCal
   if (fused.is_in_place &&
       std::ranges::count(fused.arguments, fused.target.slot,
                          [](const Argument& each) { return each.array.slot; }) > 0) {
-    fused.target.access = engine::Access::kUpdate;
+    fused.target.access = Access::kUpdate;
   }
   return fused;
 }

@@ -1,29 +1,16 @@
-// Moves formulas into the CPU kernels that can run any formula on their result or their input.
+// Moves formulas into the kernels that can run any formula on their result or their input.
 
 #include <algorithm>
 
 #include "graph/formula_call.h"
 #include "graph/passes/passes.h"
 #include "graph/usage.h"
-#include "operator/convolution/convolution.h"
 #include "operator/elementwise/fused.h"
-#include "operator/linalg/linear.h"
-#include "operator/linalg/matmul.h"
-#include "operator/reduction/reduction.h"
 
 namespace plait::graph {
 namespace {
 
 using Argument = FormulaCall::Argument;
-
-/// Null if it has none.
-Kernel form_with_epilogue(Kernel kernel) {
-  if (kernel == cpu::linear_kernel) return cpu::fused_linear_kernel;
-  if (kernel == cpu::matmul_kernel) return cpu::fused_matmul_kernel;
-  if (kernel == cpu::conv2d_kernel) return cpu::fused_conv2d_kernel;
-  if (kernel == cpu::conv2d_input_gradient_kernel) return cpu::fused_conv2d_input_gradient_kernel;
-  return nullptr;
-}
 
 std::optional<FormulaCall> movable_formula(const Instruction& instruction) {
   std::optional<FormulaCall> call = FormulaCall::of(instruction);
@@ -66,23 +53,14 @@ std::optional<FormulaCall> as_epilogue(const Program& program, const FormulaCall
   return epilogue;
 }
 
-bool reads_in_order(const Instruction& reduction) {
-  const View& input = reduction.inputs[0];
-  const KernelCall call = {.inputs = {Buffer{.sizes = input.sizes, .strides = input.strides}},
-                           .outputs = {},
-                           .attributes = reduction.attributes,
-                           .draw = {}};
-  return reduction_extents(call).inner <= cpu::kWidestReadInOrder;
-}
-
 }  // namespace
 
 void fuse_epilogues(Program& program) {
   const Usage usage(program);
   for (int place = 0; place < std::ssize(program.instructions); ++place) {
     Instruction& instruction = program.instructions[place];
-    const Kernel fused_kernel = form_with_epilogue(instruction.cpu_kernel);
-    if (fused_kernel == nullptr || !instruction.has_cpu_kernel()) continue;
+    const Kernel fused_kernel = instruction.fusions().with_epilogue;
+    if (fused_kernel == nullptr) continue;
     View& result = instruction.outputs[0];
     if (!is_floating(result.dtype) || !usage.has_one_reader(result.slot)) continue;
     const int reader_place = usage[result.slot].users[0];
@@ -98,7 +76,7 @@ void fuse_epilogues(Program& program) {
     take_in(instruction, fused_kernel, *epilogue);
     result.slot = epilogue->target.slot;
     instruction.name = joined_name(instruction.name, reader.name);
-    reader.cpu_kernel = nullptr;
+    reader.is_removed = true;
   }
   sweep(program);
 }
@@ -107,9 +85,11 @@ void fuse_prologues(Program& program) {
   const Usage usage(program);
   for (int place = 0; place < std::ssize(program.instructions); ++place) {
     Instruction& instruction = program.instructions[place];
-    if (instruction.cpu_kernel != cpu::reduce_kernel || !instruction.has_cpu_kernel()) continue;
+    const Fusions& fusions = instruction.fusions();
+    if (fusions.with_prologue == nullptr) continue;
     const View input = instruction.inputs[0];
-    if (input.numel() == 0 || !usage.has_one_reader(input.slot) || !reads_in_order(instruction))
+    if (input.numel() == 0 || !usage.has_one_reader(input.slot) ||
+        !fusions.suits_prologue(instruction.unbound_call()))
       continue;
     const int source_place = usage[input.slot].producer;
     Instruction& source = program.instructions[source_place];
@@ -124,9 +104,9 @@ void fuse_prologues(Program& program) {
     call->arguments = std::move(*arguments);
     call->target = input;
     instruction.inputs.clear();
-    take_in(instruction, cpu::fused_reduce_kernel, *call);
+    take_in(instruction, fusions.with_prologue, *call);
     instruction.name = joined_name(source.name, instruction.name);
-    source.cpu_kernel = nullptr;
+    source.is_removed = true;
   }
   sweep(program);
 }

@@ -6,9 +6,7 @@
 #include "graph/formula_call.h"
 #include "graph/passes/passes.h"
 #include "graph/usage.h"
-#include "operator/linalg/matmul.h"
 #include "operator/normalization/batch_norm.h"
-#include "operator/normalization/layer_norm.h"
 
 namespace plait::graph {
 namespace {
@@ -24,23 +22,12 @@ class KernelFuser {
 
   void fuse_at(int place) {
     Instruction& instruction = program_.instructions[place];
-    // The CPU's kernels see no 16-bit floats, so they have no casts to take on.
-    const bool is_on_gpu = !instruction.has_cpu_kernel();
-    const Kernel kernel = instruction.cpu_kernel;
-    if (kernel == cpu::matmul_kernel && is_on_gpu && is_half(instruction.outputs[0].dtype)) {
-      // It sums in float32, which is how weights want their gradients under `autocast`.
-      absorb_cast(instruction, [](DType dtype) { return dtype == float32; });
-    } else if (kernel == cpu::layer_norm_kernel && is_on_gpu &&
-               instruction.outputs[0].dtype == float32) {
-      absorb_cast(instruction, is_half);
-    } else if (kernel == cpu::layer_norm_backward_kernel) {
-      if (is_on_gpu) read_before_widening(instruction, place);
-      absorb_addition(instruction, place);
-    } else if (kernel == cpu::batch_norm_kernel) {
-      absorb_addition(instruction, place);
-      absorb_relu(instruction);
-      norm_places_[instruction.outputs[0].slot] = place;
-    } else if (kernel == cpu::batch_norm_backward_kernel) {
+    const Fusions& fusions = instruction.fusions();
+    if (fusions.stores_as != nullptr) absorb_cast(instruction);
+    if (fusions.reads_halves) read_before_widening(instruction, place);
+    if (fusions.addend_input >= 0) absorb_addition(instruction, place);
+    if (fusions.with_relu != nullptr) absorb_relu(instruction, place);
+    if (fusions.relu_result_input >= 0 || instruction.is_fixed_call_of(kBatchNormBackward)) {
       absorb_relu_gradient(instruction, place);
     }
   }
@@ -99,18 +86,20 @@ class KernelFuser {
   static void take_result(Instruction& instruction, const Neighbour& reader) {
     instruction.outputs[0] = moved(instruction.outputs[0], reader.call.target);
     instruction.name = joined_name(instruction.name, reader.instruction->name);
-    reader.instruction->cpu_kernel = nullptr;
+    reader.instruction->is_removed = true;
   }
 
   static void take_argument(Instruction& instruction, const Neighbour& source) {
     instruction.inputs[0] = moved(instruction.inputs[0], source.call.arguments.back().array);
     instruction.name = joined_name(source.instruction->name, instruction.name);
-    source.instruction->cpu_kernel = nullptr;
+    source.instruction->is_removed = true;
   }
 
-  void absorb_cast(Instruction& instruction, bool (*can_store)(DType)) const {
+  void absorb_cast(Instruction& instruction) const {
     const std::optional<Neighbour> cast = only_reader(instruction, kFirst, 1);
-    if (cast && can_store(cast->call.target.dtype)) take_result(instruction, *cast);
+    if (cast &&
+        instruction.fusions().stores_as(instruction.outputs[0].dtype, cast->call.target.dtype))
+      take_result(instruction, *cast);
   }
 
   void read_before_widening(Instruction& instruction, int place) const {
@@ -131,17 +120,18 @@ class KernelFuser {
         usage_.changes_between(other.slot, place, sum_place)) {
       return;
     }
-    instruction.inputs.push_back(moved(own, other));
-    instruction.inputs.back().access = engine::Access::kRead;
+    View& addend = instruction.inputs[instruction.fusions().addend_input];
+    addend = moved(own, other);
+    addend.access = Access::kRead;
     take_result(instruction, *sum);
   }
 
-  void absorb_relu(Instruction& instruction) const {
+  void absorb_relu(Instruction& instruction, int place) {
     const std::optional<Neighbour> relu = only_reader(instruction, maximum(kFirst, 0), 1);
     if (!relu || relu->call.target.dtype != instruction.outputs[0].dtype) return;
-    instruction.attributes =
-        BatchNormAttrs{.eps = instruction.attributes.as<BatchNormAttrs>().eps, .relu = true};
+    instruction.attributes = instruction.fusions().with_relu(instruction.attributes);
     take_result(instruction, *relu);
+    relu_places_[instruction.outputs[0].slot] = place;
   }
 
   void absorb_relu_gradient(Instruction& instruction, int place) const {
@@ -152,13 +142,14 @@ class KernelFuser {
     };
     if (!mask || !std::ranges::all_of(mask->call.arguments, is_of_dtype)) return;
     const View& relu_output = mask->call.arguments[0].array;
-    if (!instruction.has_cpu_kernel()) {
-      instruction.inputs.push_back(moved(instruction.inputs[0], relu_output));
+    if (const int index = instruction.fusions().relu_result_input; index >= 0) {
+      instruction.inputs[index] = moved(instruction.inputs[0], relu_output);
     } else if (const Instruction* forward = repeatable_forward(instruction, place, relu_output)) {
       auto attrs = instruction.attributes.as<BatchNormBackwardAttrs>();
       attrs.relu = true;
       instruction.attributes = attrs;
-      instruction.inputs.push_back(forward->inputs[2]);
+      instruction.inputs[NormalizationBackwardInput::kBias] =
+          forward->inputs[BatchNormInput::kBias];
     } else {
       return;
     }
@@ -168,13 +159,12 @@ class KernelFuser {
   /// The batch norm that made `relu_output`, if `backward` has all but the bias to do so again.
   [[nodiscard]] const Instruction* repeatable_forward(const Instruction& backward, int place,
                                                       const View& relu_output) const {
-    constexpr std::size_t kInputsWithoutResidual = 5;
-    const auto found = norm_places_.find(relu_output.slot);
-    if (found == norm_places_.end()) return nullptr;
+    const auto found = relu_places_.find(relu_output.slot);
+    if (found == relu_places_.end()) return nullptr;
     const Instruction& forward = program_.instructions[found->second];
     const bool repeats = backward.attributes.as<BatchNormBackwardAttrs>().training &&
-                         forward.attributes.as<BatchNormAttrs>().relu &&
-                         forward.inputs.size() == kInputsWithoutResidual &&
+                         forward.is_fixed_call_of(kBatchNorm) &&
+                         !forward.inputs[BatchNormInput::kResidual].present() &&
                          usage_.is_value(relu_output.slot) &&
                          forward.inputs[0].is_same(backward.inputs[1]) &&
                          forward.inputs[1].is_same(backward.inputs[2]) &&
@@ -185,8 +175,8 @@ class KernelFuser {
 
   Program& program_;
   const Usage usage_;
-  /// Of the batch norms so far, by the slots of their results.
-  std::map<int, int> norm_places_;
+  /// Of the kernels that have taken in a ReLU, by the slots of their results.
+  std::map<int, int> relu_places_;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ void make_values(Program& program) {
     FormulaCall call = *FormulaCall::of(instruction);
     call.is_in_place = false;
     call.target.slot = program.add_slot_like(slot);
-    call.target.access = engine::Access::kOverwrite;
+    call.target.access = Access::kOverwrite;
     call.store_in(instruction);
     latest.add(slot, call.target.slot);
   }

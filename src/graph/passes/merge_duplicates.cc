@@ -5,11 +5,6 @@
 #include "graph/formula_call.h"
 #include "graph/passes/passes.h"
 #include "graph/usage.h"
-#include "operator/creation/creation.h"
-#include "operator/linalg/linear.h"
-#include "operator/linalg/matmul.h"
-#include "operator/reduction/reduction.h"
-#include "tensor/copy.h"
 
 namespace plait::graph {
 namespace {
@@ -21,36 +16,36 @@ void append(Key& key, const Ints& values) {
   key.insert(key.end(), values.begin(), values.end());
 }
 
-/// Appends what the attributes say beyond the operands' shapes. Returns false for a kernel whose
-/// attributes it does not know, which then is never merged.
-bool append_attributes(Key& key, const Instruction& instruction) {
-  const Kernel kernel = instruction.cpu_kernel;
-  if (const std::optional<FormulaCall> call = FormulaCall::of(instruction)) {
-    key.insert(key.end(),
-               {reinterpret_cast<std::int64_t>(call->formula), static_cast<int>(call->compute)});
-    for (const auto& [array, number] : call->arguments) {
-      const bool is_real = is_floating(number.default_dtype());
-      key.push_back(array.present() ? 2 : static_cast<int>(is_real));
-      key.push_back(is_real ? std::bit_cast<std::int64_t>(number.as<double>())
-                            : number.as<std::int64_t>());
-    }
-    return true;
+/// All that two calls must share but their attributes. Formulas may come from different operators.
+Key key_of(const Program& program, const Instruction& instruction,
+           const std::optional<FormulaCall>& formula) {
+  Key key = {formula ? reinterpret_cast<std::int64_t>(formula->formula)
+                     : reinterpret_cast<std::int64_t>(instruction.op)};
+  for (const View& input : instruction.inputs) key.push_back(input.slot);
+  Instruction::for_each_view(instruction, [&](const View& view) {
+    const Device device = program.slots[view.slot].device;
+    key.insert(key.end(), {static_cast<int>(view.dtype), view.offset,
+                           static_cast<int>(device.type()), device.index()});
+    append(key, view.sizes);
+    append(key, view.strides);
+  });
+  if (!formula) return key;
+  key.push_back(static_cast<int>(formula->compute));
+  for (const auto& [array, number] : formula->arguments) {
+    const bool is_real = is_floating(number.default_dtype());
+    key.push_back(array.present() ? 2 : static_cast<int>(is_real));
+    key.push_back(is_real ? std::bit_cast<std::int64_t>(number.as<double>())
+                          : number.as<std::int64_t>());
   }
-  if (kernel == cpu::reduce_kernel || kernel == cpu::arg_reduce_kernel) {
-    const auto& attrs = instruction.attributes.as<ReductionAttrs>();
-    key.push_back(static_cast<int>(attrs.reducer));
-    append(key, attrs.axes);
-    return true;
-  }
-  return kernel == cpu::iota_kernel || kernel == cpu::transfer_kernel ||
-         kernel == cpu::matmul_kernel || kernel == cpu::linear_kernel;
+  return key;
 }
 
 }  // namespace
 
 void merge_duplicates(Program& program) {
   const Usage usage(program);
-  std::map<Key, int> first_places;
+  // For each key, the places of the latest calls with different attributes.
+  std::map<Key, std::vector<int>> places;
   Renaming renaming;
   for (int place = 0; place < std::ssize(program.instructions); ++place) {
     Instruction& instruction = program.instructions[place];
@@ -59,28 +54,21 @@ void merge_duplicates(Program& program) {
     const auto is_private_value = [&](const View& output) {
       return usage.is_value(output.slot) && !usage[output.slot].is_output;
     };
-    if (!instruction.is_pure() || instruction.draw >= 0 ||
+    if (!instruction.is_pure() || instruction.draw >= 0 || instruction.variation >= 0 ||
         !std::ranges::all_of(instruction.outputs, is_private_value))
       continue;
-    Key key = {reinterpret_cast<std::int64_t>(instruction.cpu_kernel)};
-    if (!append_attributes(key, instruction)) continue;
-    Instruction::for_each_view(instruction, [&](const View& view) {
-      const Device device = program.slots[view.slot].device;
-      key.insert(key.end(), {view.is_written() ? -1 : view.slot, static_cast<int>(view.dtype),
-                             view.offset, static_cast<int>(device.type()), device.index()});
-      append(key, view.sizes);
-      append(key, view.strides);
+    const std::optional<FormulaCall> formula = FormulaCall::of(instruction);
+    std::vector<int>& alike = places[key_of(program, instruction, formula)];
+    auto earlier = std::ranges::find_if(alike, [&](int other) {
+      return formula || program.instructions[other].attributes == instruction.attributes;
     });
-    const auto [entry, is_new] = first_places.try_emplace(std::move(key), place);
-    if (is_new || usage.inputs_change_between(instruction, entry->second, place)) {
-      entry->second = place;
-      continue;
-    }
+    if (earlier == alike.end()) earlier = alike.insert(earlier, place);
+    if (usage.inputs_change_between(instruction, *earlier, place)) *earlier = place;
+    if (*earlier == place) continue;
     for (std::size_t i = 0; i < instruction.outputs.size(); ++i) {
-      renaming.add(instruction.outputs[i].slot,
-                   program.instructions[entry->second].outputs[i].slot);
+      renaming.add(instruction.outputs[i].slot, program.instructions[*earlier].outputs[i].slot);
     }
-    instruction.cpu_kernel = nullptr;
+    instruction.is_removed = true;
   }
   sweep(program);
 }

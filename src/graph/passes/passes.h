@@ -26,13 +26,15 @@ void choose_layouts(Program& program);
 /// Joins a kernel with the elementwise work around it, where it has a form that does both.
 void fuse_kernels(Program& program);
 void fuse_elementwise(Program& program);
-/// On the CPU, moves a formula into the product or convolution whose result only it reads.
+/// Moves a formula into the kernel, such as a matmul, whose result only it reads.
 void fuse_epilogues(Program& program);
-/// On the CPU, moves a formula into the reduction that is the only reader of its result.
+/// Moves a formula into the kernel, such as a sum, that is the only reader of its result.
 void fuse_prologues(Program& program);
 
 /// The names of those above, which only make a program faster or smaller.
 std::vector<std::string_view> optional_passes();
+/// Throws unless each is one of them.
+void check_pass_names(const std::set<std::string>& names);
 /// Runs the passes above but those in `disabled`, and then those below that every program needs.
 void optimize(Program& program, const std::set<std::string>& disabled);
 

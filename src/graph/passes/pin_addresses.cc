@@ -10,11 +10,12 @@ namespace {
 Instruction copy_slot(const Program& program, int from, int to, DType dtype) {
   const Slot& slot = program.slots[from];
   const Ints sizes = {slot.bytes / itemsize(dtype)};
-  return {.name = kPin,
-          .cpu_kernel = cpu::copy_kernel,
+  return {.op = &kCopy,
+          .name = "pin",
           .inputs = {{from, dtype, sizes, {1}}},
-          .outputs = {{to, dtype, sizes, {1}, 0, engine::Access::kOverwrite}},
-          .device = slot.device};
+          .outputs = {{to, dtype, sizes, {1}, 0, Access::kOverwrite}},
+          .device = slot.device,
+          .is_pin = true};
 }
 
 }  // namespace
@@ -34,7 +35,8 @@ void pin_addresses(Program& program) {
   for (int slot = 0; slot < slot_count; ++slot) {
     const Slot own = program.slots[slot];
     const bool is_exposed = own.is_input ? usage[slot].writers.empty() : usage[slot].is_output;
-    if (!own.moves || !is_exposed || !dtypes[slot] || !context_of(own.device).make_replayer())
+    if (!own.moves || own.has_unknown_extent || !is_exposed || !dtypes[slot] ||
+        !context_of(own.device).make_replayer())
       continue;
     pinned.add(slot, program.add_slot_like(slot));
     if (own.is_input) {

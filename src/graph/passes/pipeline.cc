@@ -28,12 +28,15 @@ std::vector<std::string_view> optional_passes() {
   return names;
 }
 
-void optimize(Program& program, const std::set<std::string>& disabled) {
-  for (const std::string& name : disabled) {
+void check_pass_names(const std::set<std::string>& names) {
+  for (const std::string& name : names) {
     if (std::ranges::find(kPasses, name, &Pass::name) == kPasses.end()) {
       fail(ErrorKind::kValue, "compile: there is no pass named '{}'", name);
     }
   }
+}
+
+void optimize(Program& program, const std::set<std::string>& disabled) {
   for (const Pass& pass : kPasses) {
     if (!disabled.contains(std::string(pass.name))) pass.run(program);
   }

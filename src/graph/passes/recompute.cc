@@ -79,7 +79,7 @@ class Search {
     const Instruction& source = program_.instructions[place];
     if (!eviction.chain.insert(place).second) return true;
     if (eviction.chain.size() > kLongestChain || !source.is_pure() || source.is_transfer ||
-        source.name == kPin || usage_.inputs_change_between(source, place, eviction.next_use)) {
+        source.is_pin || usage_.inputs_change_between(source, place, eviction.next_use)) {
       return false;
     }
     return std::ranges::all_of(source.inputs, [&](const View& input) {

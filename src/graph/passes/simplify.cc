@@ -76,7 +76,7 @@ void drop_copies(Program& program) {
         usage.is_value(to) && !usage[to].is_output && !usage.changes_between(from, place, end);
     if (!takes_over && !shares) continue;
     renaming.add(to, renaming(from));
-    instruction.cpu_kernel = nullptr;
+    instruction.is_removed = true;
   }
   renaming.apply_to_outputs(program);
   sweep(program);

@@ -5,7 +5,7 @@
 
 #include "core/fail.h"
 #include "graph/cost.h"
-#include "graph/specialization.h"
+#include "graph/static/specialization.h"
 #include "graph/symbolic/definition.h"
 
 namespace plait::graph {

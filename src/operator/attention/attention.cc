@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/attention.h"
 #include "plait/nn/functional/dropout.h"
 #include "plait/nn/functional/softmax.h"
@@ -19,8 +20,6 @@
 #include "plait/ops/reduction.h"
 #include "tensor/autocast.h"
 #include "tensor/copy.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -94,8 +93,14 @@ const Operator kAttentionBackward({
             call.add_output(call.shape(input), call.dtype(input), heads_inside_length());
           }
         },
-    .cpu_kernel = cpu::attention_backward_kernel,
-    .widens_halves = true,
+    .cpu = {.run = cpu::attention_backward_kernel,
+            .widens_halves = true,
+            .workspace = cpu::attention_workspace},
+    // The scores again, and then four products for the gradients.
+    .multiply_adds =
+        [](std::span<const Shape> inputs, const Shape& /*result*/) {
+          return inputs[In::kQuery].numel() * inputs[In::kKey][2] * 5;
+        },
 });
 
 TensorList attention_gradient(const GradientCall& call) {
@@ -110,21 +115,17 @@ TensorList attention_gradient(const GradientCall& call) {
 const Operator kAttention({
     .name = "attention",
     .infer = infer_attention,
-    .cpu_kernel = cpu::attention_kernel,
+    .cpu = {.run = cpu::attention_kernel,
+            .widens_halves = true,
+            .workspace = cpu::attention_workspace},
     .gradient = attention_gradient,
     .composed = composed_attention,
-    .products =
-        [](Inputs inputs, const Shape& result) {
-          return (inputs[In::kQuery].size() + result.numel()) * inputs[In::kKey].shape(2);
+    .multiply_adds =
+        [](std::span<const Shape> inputs, const Shape& result) {
+          return (inputs[In::kQuery].numel() + result.numel()) * inputs[In::kKey][2];
         },
-    .widens_halves = true,
     .autocast = Autocast::kLower,
 });
-
-const KernelNoteRegistration kNote(
-    {cpu::attention_kernel, cpu::attention_backward_kernel},
-    {.dtypes = "Floating",
-     .served_by = "Blocks of matrix products and Highway, which never store all the scores"});
 
 void check_operands(const Operands& operands) {
   const auto& [query, key, value, mask] = operands;

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/layout.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/layout.h"
 
 namespace plait {
 
@@ -12,6 +12,8 @@ struct AttentionAttrs {
   double scale;
   /// Query `i` attends to no key after the `i`th, whatever the two lengths and the mask are.
   bool is_causal;
+
+  bool operator==(const AttentionAttrs&) const = default;
 };
 
 /// The places of the inputs. The forward operator has the first four.
@@ -48,6 +50,8 @@ void attention_kernel(const KernelCall& call);
 /// A large log-sum-exp, such as a row masked by -1e9 gives, has lost its low digits, so the weights
 /// recomputed from it must be normalised again.
 void attention_backward_kernel(const KernelCall& call);
+
+std::int64_t attention_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

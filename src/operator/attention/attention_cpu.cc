@@ -11,7 +11,7 @@
 #include "backend/cpu/threads.h"
 #include "operator/attention/attention.h"
 #include "operator/attention/score_loops_cpu.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 namespace plait::cpu {
 namespace {
@@ -343,18 +343,6 @@ void differentiate(const KernelCall& call) {
                grain_for(2 * blocking.work * blocking.blocks), run_items);
 }
 
-std::int64_t workspace(const KernelCall& call, Device /*device*/) {
-  const Blocking blocking(call);
-  return thread_count() *
-         engine::MemoryPool::capacity_for(call.outputs[0].dtype == float32
-                                              ? Scores<float>::bytes_for(blocking)
-                                              : Scores<double>::bytes_for(blocking));
-}
-
-const WorkspaceRegistration kWorkspace(DeviceType::kCpu, attention_kernel, workspace);
-const WorkspaceRegistration kBackwardWorkspace(DeviceType::kCpu, attention_backward_kernel,
-                                               workspace);
-
 }  // namespace
 
 void attention_kernel(const KernelCall& call) {
@@ -371,6 +359,14 @@ void attention_backward_kernel(const KernelCall& call) {
   } else {
     differentiate<double>(call);
   }
+}
+
+std::int64_t attention_workspace(const KernelCall& call, Device /*device*/) {
+  const Blocking blocking(call);
+  return thread_count() *
+         engine::MemoryPool::capacity_for(call.outputs[0].dtype == float32
+                                              ? Scores<float>::bytes_for(blocking)
+                                              : Scores<double>::bytes_for(blocking));
 }
 
 }  // namespace plait::cpu

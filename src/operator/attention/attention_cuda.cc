@@ -12,8 +12,8 @@
 #include "backend/cuda/scratch_array.h"
 #include "operator/attention/attention.h"
 #include "plait/cuda.h"
-#include "tensor/operator.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -165,16 +165,6 @@ void attention_backward_kernel(const KernelCall& call) {
   }
 }
 
-const KernelRegistration kAttention(
-    DeviceType::kCuda, cpu::attention_kernel,
-    {.kernel = attention_kernel,
-     .accepts = accepts,
-     .served_by = "cuDNN's fused attention, for 16-bit floats on sm_80 and later, with no mask "
-                  "and heads of up to 128; otherwise composed, which stores the scores"});
-const KernelRegistration kAttentionBackward(DeviceType::kCuda, cpu::attention_backward_kernel,
-                                            {.kernel = attention_backward_kernel,
-                                             .served_by = "cuDNN's fused attention"});
-
 /// An estimate, for forecasts: float32 sums, and two bytes for each score of a part of the batch.
 std::int64_t backward_workspace(const KernelCall& call, Device /*device*/) {
   const Buffer& query = call.inputs[AttentionInput::kQuery];
@@ -185,8 +175,11 @@ std::int64_t backward_workspace(const KernelCall& call, Device /*device*/) {
   return operand_bytes(call) / 2 + (get_repeatable() ? scores : 0);
 }
 
-const WorkspaceRegistration kBackwardWorkspace(DeviceType::kCuda, cpu::attention_backward_kernel,
-                                               backward_workspace);
+const KernelRegistration kAttention(DeviceType::kCuda, {"attention"},
+                                    {.run = attention_kernel, .accepts = accepts});
+const KernelRegistration kAttentionBackward(DeviceType::kCuda, {"attention_backward"},
+                                            {.run = attention_backward_kernel,
+                                             .workspace = backward_workspace});
 
 }  // namespace
 }  // namespace plait::cuda

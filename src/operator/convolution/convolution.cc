@@ -6,11 +6,11 @@
 #include "core/fail.h"
 #include "operator/convolution/image_arguments.h"
 #include "operator/convolution/input_gradient.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/convolution.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -85,36 +85,13 @@ Tensor channels_last_grad(const GradientCall& call) {
   return is_dense(grad, channels_last()) ? grad : copy_as(grad, grad.dtype(), channels_last());
 }
 
-const Operator kConv2d({
-    .name = "conv2d",
-    .infer = infer_convolution,
-    .cpu_kernel = cpu::conv2d_kernel,
-    .gradient =
-        [](const GradientCall& call) {
-          const auto& attrs = call.attrs<ConvolutionAttrs>();
-          const Tensor grad = channels_last_grad(call);
-          TensorList grads(3);
-          if (call.needs(2)) grads[2] = sum(grad, {0, 2, 3});
-          if (call.needs(1)) {
-            grads[1] = weight_gradient(grad, call.input(0), attrs, call.input_shape(1));
-          }
-          if (call.needs(0)) {
-            grads[0] = conv2d_input_gradient(grad, call.input(1), attrs, call.input_shape(0));
-          }
-          return grads;
-        },
-    .products =
-        [](Inputs inputs, const Shape& result) {
-          return result.numel() * inputs[1].shape().slice(1, 4).numel();
-        },
-    .widens_halves = true,
-    .autocast = Autocast::kLower,
-});
-
 const Operator kInputGradient({
     .name = "conv2d_input_gradient",
     .infer = infer_gradient,
-    .cpu_kernel = cpu::conv2d_input_gradient_kernel,
+    .cpu = {.run = cpu::conv2d_input_gradient_kernel,
+            .widens_halves = true,
+            .workspace = cpu::conv2d_input_gradient_workspace,
+            .fusions = {.with_epilogue = cpu::fused_conv2d_input_gradient_kernel}},
     .gradient =
         [](const GradientCall& call) {
           const auto& attrs = call.attrs<ConvolutionAttrs>();
@@ -126,17 +103,18 @@ const Operator kInputGradient({
           }
           return grads;
         },
-    .products =
-        [](Inputs inputs, const Shape& /*result*/) {
-          return inputs[0].size() * inputs[1].shape().slice(1, 4).numel();
+    .multiply_adds =
+        [](std::span<const Shape> inputs, const Shape& /*result*/) {
+          return inputs[0].numel() * inputs[1].slice(1, 4).numel();
         },
-    .widens_halves = true,
 });
 
 const Operator kWeightGradient({
     .name = "conv2d_weight_gradient",
     .infer = infer_gradient,
-    .cpu_kernel = cpu::conv2d_weight_gradient_kernel,
+    .cpu = {.run = cpu::conv2d_weight_gradient_kernel,
+            .widens_halves = true,
+            .workspace = cpu::conv2d_weight_gradient_workspace},
     .gradient =
         [](const GradientCall& call) {
           const auto& attrs = call.attrs<ConvolutionAttrs>();
@@ -148,13 +126,11 @@ const Operator kWeightGradient({
           }
           return grads;
         },
-    .widens_halves = true,
+    .multiply_adds =
+        [](std::span<const Shape> inputs, const Shape& result) {
+          return inputs[0].numel() * result.slice(1, 4).numel();
+        },
 });
-
-const KernelNoteRegistration kNote(
-    {cpu::conv2d_kernel, cpu::conv2d_input_gradient_kernel, cpu::conv2d_weight_gradient_kernel},
-    {.dtypes = "Floating",
-     .served_by = "Highway, oneDNN or matrix products, [by shape](convolution.md)"});
 
 Tensor convolve(const Tensor& input, const Tensor& weight, const ConvolutionAttrs& attrs) {
   return invoke(kConv2d, {input, weight, Tensor()}, attrs)[0];
@@ -179,6 +155,34 @@ void set_same_padding(ConvolutionAttrs& attrs, const Shape& weight) {
 }
 
 }  // namespace
+
+const Operator kConv2d({
+    .name = "conv2d",
+    .infer = infer_convolution,
+    .cpu = {.run = cpu::conv2d_kernel,
+            .widens_halves = true,
+            .workspace = cpu::conv2d_workspace,
+            .fusions = {.with_epilogue = cpu::fused_conv2d_kernel}},
+    .gradient =
+        [](const GradientCall& call) {
+          const auto& attrs = call.attrs<ConvolutionAttrs>();
+          const Tensor grad = channels_last_grad(call);
+          TensorList grads(3);
+          if (call.needs(2)) grads[2] = sum(grad, {0, 2, 3});
+          if (call.needs(1)) {
+            grads[1] = weight_gradient(grad, call.input(0), attrs, call.input_shape(1));
+          }
+          if (call.needs(0)) {
+            grads[0] = conv2d_input_gradient(grad, call.input(1), attrs, call.input_shape(0));
+          }
+          return grads;
+        },
+    .multiply_adds =
+        [](std::span<const Shape> inputs, const Shape& result) {
+          return result.numel() * inputs[1].slice(1, 4).numel();
+        },
+    .autocast = Autocast::kLower,
+});
 
 Tensor conv2d_input_gradient(const Tensor& output_grad, const Tensor& weight,
                              ConvolutionAttrs attrs, const Shape& input_shape) {

@@ -2,7 +2,8 @@
 
 #include "backend/convolution_geometry.h"
 #include "operator/convolution/image.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 
 namespace plait {
 
@@ -16,6 +17,8 @@ struct ConvolutionAttrs {
   std::int64_t groups = 1;
   /// For the two gradients: the result's shape, which strides keep their inputs from settling.
   Shape result_shape = {};
+
+  bool operator==(const ConvolutionAttrs&) const = default;
 };
 
 /// From the buffers that play these three parts, be they values or gradients.
@@ -25,6 +28,8 @@ ConvolutionGeometry convolution_geometry(const ConvolutionAttrs& attrs, const Bu
 /// The input is `(N, C, H, W)`, the weight `(O, C / groups, KH, KW)` and the output
 /// `(N, O, OH, OW)`. They and their gradients are dense and channels-last, and share one floating
 /// dtype. A kernel's inputs may be empty, which makes every sum 0.
+extern const Operator kConv2d;
+
 namespace cpu {
 /// (input, weight, optional dense bias `(O)`) to the output.
 void conv2d_kernel(const KernelCall& call);
@@ -36,6 +41,10 @@ void conv2d_weight_gradient_kernel(const KernelCall& call);
 /// The first two, with an epilogue (operator/elementwise/fused.h).
 void fused_conv2d_kernel(const KernelCall& call);
 void fused_conv2d_input_gradient_kernel(const KernelCall& call);
+std::int64_t conv2d_workspace(const KernelCall& call, Device device);
+std::int64_t conv2d_input_gradient_workspace(const KernelCall& call, Device device);
+std::int64_t conv2d_weight_gradient_workspace(const KernelCall& call, Device device);
+
 }  // namespace cpu
 
 }  // namespace plait

@@ -8,7 +8,7 @@
 #include "operator/convolution/unfolded_cpu.h"
 #include "operator/convolution/winograd_cpu.h"
 #include "operator/elementwise/fused.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 namespace plait::cpu {
 namespace {
@@ -78,7 +78,7 @@ using WeightGradient =
                unfolded::weight_gradient<double>>;
 
 template <Pass kPass>
-std::int64_t workspace(const KernelCall& call, Device /*device*/) {
+std::int64_t workspace(const KernelCall& call) {
   const ConvolutionGeometry geometry = geometry_of(kPass, call, call.attributes);
   if (geometry.has_empty_array()) return 0;
   if (suits_tuned_code(call, geometry)) {
@@ -88,13 +88,6 @@ std::int64_t workspace(const KernelCall& call, Device /*device*/) {
   }
   return unfolded::workspace(kPass, geometry, call.outputs[0].dtype);
 }
-
-const WorkspaceRegistration kForwardWorkspace(DeviceType::kCpu, conv2d_kernel,
-                                              workspace<Pass::kForward>);
-const WorkspaceRegistration kInputWorkspace(DeviceType::kCpu, conv2d_input_gradient_kernel,
-                                            workspace<Pass::kInputGradient>);
-const WorkspaceRegistration kWeightWorkspace(DeviceType::kCpu, conv2d_weight_gradient_kernel,
-                                             workspace<Pass::kWeightGradient>);
 
 }  // namespace
 
@@ -111,5 +104,17 @@ void conv2d_weight_gradient_kernel(const KernelCall& call) {
 void fused_conv2d_kernel(const KernelCall& call) { Forward::run_fused(call); }
 
 void fused_conv2d_input_gradient_kernel(const KernelCall& call) { InputGradient::run_fused(call); }
+
+std::int64_t conv2d_workspace(const KernelCall& call, Device /*device*/) {
+  return workspace<Pass::kForward>(call);
+}
+
+std::int64_t conv2d_input_gradient_workspace(const KernelCall& call, Device /*device*/) {
+  return workspace<Pass::kInputGradient>(call);
+}
+
+std::int64_t conv2d_weight_gradient_workspace(const KernelCall& call, Device /*device*/) {
+  return workspace<Pass::kWeightGradient>(call);
+}
 
 }  // namespace plait::cpu

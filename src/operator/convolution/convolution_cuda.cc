@@ -7,8 +7,8 @@
 #include "core/fail.h"
 #include "operator/convolution/convolution.h"
 #include "operator/convolution/convolution_args.cuh"
-#include "tensor/operator.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -128,30 +128,19 @@ void weight_gradient_kernel(const KernelCall& call) {
                    {.input = call.inputs[1], .weight = call.outputs[0], .output = call.inputs[0]});
 }
 
-constexpr std::string_view kServedBy =
-    "cuDNN; a plain, much slower NVRTC kernel where it has no acceptable plan";
-
-const KernelRegistration kConv2d(DeviceType::kCuda, cpu::conv2d_kernel,
-                                 {.kernel = conv2d_kernel, .served_by = kServedBy});
-const KernelRegistration kConv2dInputGradient(DeviceType::kCuda, cpu::conv2d_input_gradient_kernel,
-                                              {.kernel = input_gradient_kernel,
-                                               .served_by = kServedBy});
-const KernelRegistration kConv2dWeightGradient(DeviceType::kCuda,
-                                               cpu::conv2d_weight_gradient_kernel,
-                                               {.kernel = weight_gradient_kernel,
-                                                .served_by = kServedBy});
-
 /// An estimate, for forecasts: cuDNN's hungrier plans keep a copy of their operands.
 std::int64_t estimate_workspace(const KernelCall& call, Device /*device*/) {
   return operand_bytes(call);
 }
 
-const std::array kWorkspaces = {
-    WorkspaceRegistration(DeviceType::kCuda, cpu::conv2d_kernel, estimate_workspace),
-    WorkspaceRegistration(DeviceType::kCuda, cpu::conv2d_input_gradient_kernel, estimate_workspace),
-    WorkspaceRegistration(DeviceType::kCuda, cpu::conv2d_weight_gradient_kernel,
-                          estimate_workspace),
-};
+const KernelRegistration kConv2d(DeviceType::kCuda, {"conv2d"},
+                                 {.run = conv2d_kernel, .workspace = estimate_workspace});
+const KernelRegistration kConv2dInputGradient(DeviceType::kCuda, {"conv2d_input_gradient"},
+                                              {.run = input_gradient_kernel,
+                                               .workspace = estimate_workspace});
+const KernelRegistration kConv2dWeightGradient(DeviceType::kCuda, {"conv2d_weight_gradient"},
+                                               {.run = weight_gradient_kernel,
+                                                .workspace = estimate_workspace});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -4,7 +4,7 @@
 
 #include "backend/cpu/gemm_tiles.h"
 #include "backend/cpu/threads.h"
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operator/convolution/tiles_cpu.cc"

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "backend/cpu/threads.h"
-#include "core/layout.h"
 #include "operator/convolution/image.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cpu::unfolded {
 namespace {

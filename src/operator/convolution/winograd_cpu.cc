@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "backend/cpu/threads.h"
-#include "core/layout.h"
 #include "operator/convolution/tiles_cpu.h"
 #include "operator/convolution/winograd_transforms_cpu.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cpu::winograd {
 namespace {

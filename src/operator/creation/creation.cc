@@ -7,12 +7,12 @@
 #include "backend/cpu/evaluate.h"
 #include "core/element.h"
 #include "core/fail.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/symbol.h"
+#include "tensor/elementwise_attrs.h"
 #include "tensor/host_access.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 #include "tensor/tracer.h"
 
@@ -29,18 +29,6 @@ void cpu::iota_kernel(const KernelCall& call) {
 
 namespace {
 
-const Operator kFull({
-    .name = "full",
-    .infer =
-        [](Inference& call) {
-          const auto& attrs = call.attrs<FullAttrs>();
-          check_fits(attrs.dtype, attrs.value);
-          call.set_device(attrs.device);
-          call.add_output(attrs.shape, attrs.dtype, attrs.order);
-        },
-    .cpu_kernel = cpu::full_kernel,
-});
-
 const Operator kIota({
     .name = "arange",
     .infer =
@@ -49,10 +37,8 @@ const Operator kIota({
           call.set_device(device);
           call.add_output({count}, int64);
         },
-    .cpu_kernel = cpu::iota_kernel,
+    .cpu = {.run = cpu::iota_kernel},
 });
-
-const KernelNoteRegistration kNote({cpu::full_kernel, cpu::iota_kernel}, {.dtypes = "All"});
 
 Tensor iota(Dim count, Device device) { return invoke(kIota, {}, IotaAttrs{count, device})[0]; }
 
@@ -79,6 +65,22 @@ Tensor length_as_tensor(Dim length, const TensorOptions& options) {
 
 }  // namespace
 
+const Operator kFull({
+    .name = "full",
+    .infer =
+        [](Inference& call) {
+          const auto& attrs = call.attrs<FullAttrs>();
+          check_fits(attrs.dtype, attrs.value);
+          call.set_device(attrs.device);
+          call.add_output(attrs.shape, attrs.dtype, attrs.order);
+        },
+    .cpu = {.run = cpu::full_kernel},
+    .as_formula =
+        [](const Attributes& attributes, DType /*source*/, DType result) {
+          return fill_formula(attributes.as<FullAttrs>().value, result);
+        },
+});
+
 Tensor sym::length_of(Dim dim, Device device) { return length_as_tensor(dim, {.device = device}); }
 
 Tensor finish_creation(const Tensor& values, const TensorOptions& options) {
@@ -94,7 +96,7 @@ void check_value_count(const Shape& shape, std::size_t count) {
 }
 
 Tensor from_host(const void* data, const Shape& shape, DType dtype, const TensorOptions& options) {
-  if (active_tracer() != nullptr || sym::phase() != sym::Phase::kRunning) {
+  if (static_tracer() != nullptr || sym::phase() != sym::Phase::kRunning) {
     const Tensor constant = [&] {
       const sym::PhaseScope running(sym::Phase::kRunning);
       const TracerScope really(nullptr);

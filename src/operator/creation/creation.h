@@ -1,8 +1,9 @@
 #pragma once
 
-#include "core/layout.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/layout.h"
+#include "plait/extension/operator.h"
 #include "plait/ops/creation.h"
-#include "tensor/kernel.h"
 
 namespace plait {
 
@@ -12,16 +13,22 @@ struct FullAttrs {
   Device device;
   AxisOrder order;
   Scalar value;
+
+  bool operator==(const FullAttrs&) const = default;
 };
 
 /// The int64 values from 0 to `count - 1`.
 struct IotaAttrs {
   Dim count;
   Device device;
+
+  bool operator==(const IotaAttrs&) const = default;
 };
 
 /// Applies the part of `options` that is left once a tensor has its values.
 Tensor finish_creation(const Tensor& values, const TensorOptions& options);
+
+extern const Operator kFull;
 
 namespace cpu {
 void full_kernel(const KernelCall& call);

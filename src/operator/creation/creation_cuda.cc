@@ -1,7 +1,7 @@
 #include "backend/cuda/evaluate.h"
 #include "backend/cuda/launch.h"
 #include "operator/creation/creation.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -14,10 +14,8 @@ void iota_kernel(const KernelCall& call) {
          output.numel());
 }
 
-const KernelRegistration kFull(DeviceType::kCuda, cpu::full_kernel,
-                               {.kernel = full_kernel, .served_by = "NVRTC"});
-const KernelRegistration kIota(DeviceType::kCuda, cpu::iota_kernel,
-                               {.kernel = iota_kernel, .served_by = "NVRTC"});
+const KernelRegistration kFull(DeviceType::kCuda, {"full"}, {.run = full_kernel});
+const KernelRegistration kIota(DeviceType::kCuda, {"arange"}, {.run = iota_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

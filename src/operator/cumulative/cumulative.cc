@@ -2,13 +2,12 @@
 
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/cumulative.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -47,16 +46,13 @@ TensorList product_gradient(const GradientCall& call) {
 OperatorSpec cumulative(std::string_view name, decltype(OperatorSpec::gradient) gradient) {
   return {.name = name,
           .infer = infer_cumulative,
-          .cpu_kernel = cpu::cumulative_kernel,
+          .cpu = {.run = cpu::cumulative_kernel, .widens_halves = true},
           .gradient = gradient,
-          .widens_halves = true,
           .autocast = Autocast::kFloat32};
 }
 
 const Operator kSum(cumulative("cumulative_sum", sum_gradient));
 const Operator kProduct(cumulative("cumulative_prod", product_gradient));
-
-const KernelNoteRegistration kNote({cpu::cumulative_kernel}, {.dtypes = "All"});
 
 Tensor accumulate(const Operator& op, const Tensor& x, std::optional<std::int64_t> axis,
                   std::optional<DType> dtype, bool include_initial) {

@@ -1,13 +1,15 @@
 #pragma once
 
 #include "backend/line_extents.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 namespace plait {
 
 struct CumulativeAttrs {
   int axis;
   bool multiplies = false;
+
+  bool operator==(const CumulativeAttrs&) const = default;
 };
 
 inline LineExtents cumulative_extents(const KernelCall& call) {

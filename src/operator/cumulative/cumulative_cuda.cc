@@ -2,7 +2,7 @@
 #include "core/fail.h"
 #include "operator/cumulative/cumulative.h"
 #include "operator/cumulative/cumulative_args.cuh"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -39,8 +39,8 @@ void cumulative_kernel(const KernelCall& call) {
              cumulative_extents(call), call.inputs[0].address, call.outputs[0].address);
 }
 
-const KernelRegistration kCumulative(DeviceType::kCuda, cpu::cumulative_kernel,
-                                     {.kernel = cumulative_kernel, .served_by = "NVRTC"});
+const KernelRegistration kCumulative(DeviceType::kCuda, {"cumulative_sum", "cumulative_prod"},
+                                     {.run = cumulative_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -3,8 +3,8 @@
 #include "plait/autograd.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/autocast.h"
-#include "tensor/recorder.h"
 #include "tensor/symbolic/record.h"
+#include "tensor/tape.h"
 
 namespace plait {
 namespace {

@@ -4,25 +4,25 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/traced_number.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "tensor/autocast.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
-
-void cpu::elementwise_kernel(const KernelCall& call) {
-  const auto& attrs = call.attrs<ElementwiseAttrs>();
-  evaluate(*attrs.formula, attrs.compute, attrs.arguments(call.inputs.data()), call.outputs[0]);
-}
-
-void cpu::elementwise_in_place_kernel(const KernelCall& call) {
-  const auto& attrs = call.attrs<ElementwiseAttrs>();
-  evaluate(*attrs.formula, attrs.compute, attrs.arguments(call.inputs.data() + 1), call.inputs[0]);
-}
-
 namespace {
+
+void elementwise_kernel(const KernelCall& call) {
+  const auto& attrs = call.attrs<ElementwiseAttrs>();
+  cpu::evaluate(*attrs.formula, attrs.compute, attrs.arguments(call.inputs.data()),
+                call.outputs[0]);
+}
+
+void elementwise_in_place_kernel(const KernelCall& call) {
+  const auto& attrs = call.attrs<ElementwiseAttrs>();
+  cpu::evaluate(*attrs.formula, attrs.compute, attrs.arguments(call.inputs.data() + 1),
+                call.inputs[0]);
+}
 
 /// 0 for bool, 1 for integers and 2 for floats.
 int kind_of(DType dtype) { return is_floating(dtype) ? 2 : static_cast<int>(dtype != bool_); }
@@ -91,14 +91,19 @@ void infer_elementwise(Inference& call) {
   }
 }
 
+ElementwiseAttrs own_formula(const Attributes& attributes, DType /*source*/, DType /*result*/) {
+  return attributes.as<ElementwiseAttrs>();
+}
+
 TensorList differentiate_elementwise(const GradientCall& call);
 
 /// The derivative of any elementwise operator, itself included.
 const Operator kDerivative({
     .name = "elementwise_derivative",
     .infer = infer_elementwise,
-    .cpu_kernel = cpu::elementwise_kernel,
     .gradient = differentiate_elementwise,
+    .as_formula = own_formula,
+    .shares_kernels_with = &kElementwise,
 });
 
 Tensor partial_gradient(const GradientCall& call, int argument) {
@@ -136,17 +141,21 @@ TensorList differentiate_elementwise(const GradientCall& call) {
   return gradients;
 }
 
-const Operator kInPlace({
-    .name = "elementwise_in_place",
-    .infer = [](Inference& call) { call.mutate(0); },
-    .cpu_kernel = cpu::elementwise_in_place_kernel,
+}  // namespace
+
+const Operator kElementwise({
+    .name = "elementwise",
+    .infer = infer_elementwise,
+    .cpu = {.run = elementwise_kernel},
+    .as_formula = own_formula,
 });
 
-const KernelNoteRegistration kNote({cpu::elementwise_kernel, cpu::elementwise_in_place_kernel},
-                                   {.dtypes = "All that the function is defined for",
-                                    .served_by = "Precompiled loops over tiles, with Highway"});
-
-}  // namespace
+const Operator kElementwiseInPlace({
+    .name = "elementwise_in_place",
+    .infer = [](Inference& call) { call.mutate(0); },
+    .cpu = {.run = elementwise_in_place_kernel},
+    .as_formula = own_formula,
+});
 
 void check_in_place_result(const Tensor& target, const Shape& shape, DType dtype) {
   if (shape != target.shape()) {
@@ -162,9 +171,10 @@ Elementwise::Elementwise(std::string_view name, DTypeRule rule, expr::Formula& f
     : Operator(
           {.name = name,
            .infer = infer_elementwise,
-           .cpu_kernel = cpu::elementwise_kernel,
            .gradient = rule.typing == Typing::kComparison ? nullptr : differentiate_elementwise,
-           .autocast = rule.autocast}),
+           .as_formula = own_formula,
+           .autocast = rule.autocast,
+           .shares_kernels_with = &kElementwise}),
       typing_(rule.typing),
       formula_(formula),
       node_(*new sym::Function(
@@ -248,7 +258,7 @@ void Elementwise::call_in_place(const Tensor& target, const Operand& other) cons
                           attrs.result);
     Tensor& last = tensors.back();
     if (may_overlap(target, last) && !same_elements(target, last)) last = last.copy();
-    invoke(kInPlace, tensors, std::move(attrs));
+    invoke(kElementwiseInPlace, tensors, std::move(attrs));
   });
 }
 

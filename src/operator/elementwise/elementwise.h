@@ -7,7 +7,8 @@
 
 #include "backend/formula_argument.h"
 #include "core/formula.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
+#include "tensor/elementwise_attrs.h"
 
 namespace plait {
 
@@ -36,24 +37,6 @@ struct DTypeRule {
 
 /// For a function that needs float32's range or precision under mixed precision.
 inline constexpr DTypeRule kWideFloating(Typing::kFloating, Autocast::kFloat32);
-
-struct ElementwiseAttrs {
-  const expr::Formula* formula = nullptr;
-  DType compute = float32;
-  DType result = float32;
-  /// For each argument of the formula: its value, or nothing if it is the next tensor input.
-  SmallVector<std::optional<Scalar>, 3> scalars = {};
-
-  /// Pairs the numbers with a kernel's inputs.
-  [[nodiscard]] SmallVector<FormulaArgument, 4> arguments(const Buffer* inputs) const {
-    SmallVector<FormulaArgument, 4> paired;
-    for (const std::optional<Scalar>& scalar : scalars) {
-      paired.push_back(scalar ? FormulaArgument{.scalar = *scalar}
-                              : FormulaArgument{.buffer = inputs++});
-    }
-    return paired;
-  }
-};
 
 /// An operator that is one scalar expression. Its kernels and all its derivatives follow from that.
 class Elementwise : public Operator {
@@ -107,10 +90,10 @@ class Elementwise : public Operator {
 /// Throws unless a result can be written back into `target` without changing its shape or kind.
 void check_in_place_result(const Tensor& target, const Shape& shape, DType dtype);
 
-namespace cpu {
-void elementwise_kernel(const KernelCall& call);
+/// Any formula. It has the kernels of all elementwise operators, and fused formulas are calls of
+/// it.
+extern const Operator kElementwise;
 /// The first input is the output, and the others are the formula's.
-void elementwise_in_place_kernel(const KernelCall& call);
-}  // namespace cpu
+extern const Operator kElementwiseInPlace;
 
 }  // namespace plait

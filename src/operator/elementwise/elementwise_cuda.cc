@@ -14,10 +14,10 @@ void in_place_kernel(const KernelCall& call) {
   evaluate(*attrs.formula, attrs.compute, attrs.arguments(call.inputs.data() + 1), call.inputs[0]);
 }
 
-const KernelRegistration kElementwise(DeviceType::kCuda, cpu::elementwise_kernel,
-                                      {.kernel = elementwise_kernel, .served_by = "NVRTC"});
-const KernelRegistration kInPlace(DeviceType::kCuda, cpu::elementwise_in_place_kernel,
-                                  {.kernel = in_place_kernel, .served_by = "NVRTC"});
+const KernelRegistration kElementwise(DeviceType::kCuda, {"elementwise"},
+                                      {.run = elementwise_kernel});
+const KernelRegistration kInPlace(DeviceType::kCuda, {"elementwise_in_place"},
+                                  {.run = in_place_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/bound_formula.h"
 #include "operator/elementwise/elementwise.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// Formulas that a compiled step has moved into the CPU kernels beside them. An *epilogue* replaces
 /// each part of a kernel's result as soon as that is finished. A *prologue* makes a kernel's input
@@ -18,6 +18,8 @@ struct FusedAttrs {
   Buffer value;
   /// The formula's arrays are the call's inputs from this one on.
   std::size_t first_array = 0;
+
+  bool operator==(const FusedAttrs&) const = default;
 };
 
 namespace cpu {

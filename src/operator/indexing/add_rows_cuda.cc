@@ -7,7 +7,7 @@
 #include "backend/cuda/evaluate.h"
 #include "core/fail.h"
 #include "operator/indexing/rows_cuda.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -97,8 +97,7 @@ void add_rows_kernel(const KernelCall& call) {
          is_zero);
 }
 
-const KernelRegistration kAddRows(DeviceType::kCuda, cpu::add_rows_kernel,
-                                  {.kernel = add_rows_kernel, .served_by = "NVRTC"});
+const KernelRegistration kAddRows(DeviceType::kCuda, {"add_rows"}, {.run = add_rows_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -4,13 +4,13 @@
 
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
-#include "tensor/recorder.h"
+#include "tensor/tape.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -39,7 +39,7 @@ void infer_check_indices(Inference& call) {
 const Operator kCheckIndices({
     .name = "check_indices",
     .infer = infer_check_indices,
-    .cpu_kernel = cpu::check_indices_kernel,
+    .cpu = {.run = cpu::check_indices_kernel},
 });
 
 const Operator kTruePositions({
@@ -49,7 +49,7 @@ const Operator kTruePositions({
           call.require_layout(0);
           call.add_output({call.attrs<TruePositionsAttrs>().count}, int64);
         },
-    .cpu_kernel = cpu::true_positions_kernel,
+    .cpu = {.run = cpu::true_positions_kernel},
 });
 
 const Operator kAddRows({
@@ -61,7 +61,7 @@ const Operator kAddRows({
           call.keep_input(kRows);
           call.add_output(call.attrs<AddRowsAttrs>().shape, call.dtype(kValues));
         },
-    .cpu_kernel = cpu::add_rows_kernel,
+    .cpu = {.run = cpu::add_rows_kernel},
     .gradient = [](const GradientCall& call) -> TensorList {
       if (!call.needs(kValues)) return {call.grad()};
       return {call.grad(), Tensor(),
@@ -87,7 +87,7 @@ void infer_gather_rows(Inference& call) {
 const Operator kGatherRows({
     .name = "gather_rows",
     .infer = infer_gather_rows,
-    .cpu_kernel = cpu::gather_rows_kernel,
+    .cpu = {.run = cpu::gather_rows_kernel},
     .gradient = [](const GradientCall& call) -> TensorList {
       const auto& [axes, frozen] = call.attrs<GatherRowsAttrs>();
       const Tensor total = invoke(kAddRows, {Tensor(), call.input(kRows), call.grad()},
@@ -134,7 +134,7 @@ const Operator kScatterRows({
           call.keep_input(kRows);
           call.add_output(call.shape(kTable), call.dtype(kTable), memory_order(call.input(kTable)));
         },
-    .cpu_kernel = cpu::scatter_rows_kernel,
+    .cpu = {.run = cpu::scatter_rows_kernel},
     .gradient = scatter_rows_gradient,
 });
 
@@ -145,16 +145,9 @@ const Operator kAssignRows({
           call.require_layout(kRows);
           call.mutate(kTable);
         },
-    .cpu_kernel = cpu::assign_rows_kernel,
+    .cpu = {.run = cpu::assign_rows_kernel},
     .skips_on_failure = true,
 });
-
-const KernelNoteRegistration kAddRowsNote({cpu::add_rows_kernel}, {.dtypes = "Floating"});
-const KernelNoteRegistration kGatherRowsNote({cpu::gather_rows_kernel, cpu::scatter_rows_kernel,
-                                              cpu::assign_rows_kernel},
-                                             {.dtypes = "All"});
-const KernelNoteRegistration kCheckIndicesNote({cpu::check_indices_kernel}, {.dtypes = "Integers"});
-const KernelNoteRegistration kTruePositionsNote({cpu::true_positions_kernel}, {.dtypes = "bool"});
 
 Tensor broadcast_to_selection(const Tensor& table, const Tensor& rows, const Tensor& values,
                               IndexedAxes axes) {
@@ -226,7 +219,7 @@ void assign_rows(const Tensor& table, const Tensor& rows, const Tensor& values, 
   // would then spread to the table.
   Tensor followed;
   if (write_needs_recording(table, values)) {
-    recorder().check_write(table);
+    tape().check_write(table);
     followed = scatter_rows(table, rows, values, axes);
   }
   {
@@ -234,7 +227,7 @@ void assign_rows(const Tensor& table, const Tensor& rows, const Tensor& values, 
     const Tensor source = may_overlap(table, values) ? values.copy() : values;
     invoke(kAssignRows, {table, rows, broadcast_to_selection(table, rows, source, axes)}, axes);
   }
-  if (followed.defined()) recorder().record_write(table, followed);
+  if (followed.defined()) tape().record_write(table, followed);
 }
 
 }  // namespace plait

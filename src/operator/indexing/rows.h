@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "plait/extension/kernel.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 /// The primitives behind all indexing by tensors.
 ///
@@ -22,6 +22,8 @@ namespace plait {
 struct IndexedAxes {
   int first = 0;
   int count = 1;
+
+  bool operator==(const IndexedAxes&) const = default;
 };
 
 /// What one index tensor points into.
@@ -29,6 +31,8 @@ struct IndexTarget {
   Dim length;
   /// The axis as the user counts it, for the error message.
   int axis;
+
+  bool operator==(const IndexTarget&) const = default;
 };
 
 struct CheckIndicesAttrs {
@@ -38,22 +42,30 @@ struct CheckIndicesAttrs {
   SmallVector<IndexTarget, 2> ranges;
   /// Indices from `-length` to -1 count from the end, and are not errors.
   bool wraps = true;
+
+  bool operator==(const CheckIndicesAttrs&) const = default;
 };
 
 struct GatherRowsAttrs {
   IndexedAxes axes;
   /// A position on the table's first axis that gets no gradient. The kernel ignores it.
   std::optional<Dim> frozen = {};
+
+  bool operator==(const GatherRowsAttrs&) const = default;
 };
 
 struct AddRowsAttrs {
   IndexedAxes axes;
   /// The table's.
   Shape shape;
+
+  bool operator==(const AddRowsAttrs&) const = default;
 };
 
 struct TruePositionsAttrs {
   Dim count;
+
+  bool operator==(const TruePositionsAttrs&) const = default;
 };
 
 /// Throws unless `index` lies where it may index a tensor on `device`.

@@ -10,7 +10,7 @@
 #include "backend/cuda/scratch_array.h"
 #include "backend/strided_loop.h"
 #include "core/fail.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -201,16 +201,16 @@ void scatter_rows_kernel(const KernelCall& call) {
   write_rows(call, call.outputs[0], Gate{});
 }
 
-const KernelRegistration kCheckIndices(DeviceType::kCuda, cpu::check_indices_kernel,
-                                       {.kernel = check_indices_kernel, .served_by = "NVRTC"});
-const KernelRegistration kTruePositions(DeviceType::kCuda, cpu::true_positions_kernel,
-                                        {.kernel = true_positions_kernel, .served_by = "NVRTC"});
-const KernelRegistration kGatherRows(DeviceType::kCuda, cpu::gather_rows_kernel,
-                                     {.kernel = gather_rows_kernel, .served_by = "NVRTC"});
-const KernelRegistration kAssignRows(DeviceType::kCuda, cpu::assign_rows_kernel,
-                                     {.kernel = assign_rows_kernel, .served_by = "NVRTC"});
-const KernelRegistration kScatterRows(DeviceType::kCuda, cpu::scatter_rows_kernel,
-                                      {.kernel = scatter_rows_kernel, .served_by = "NVRTC"});
+const KernelRegistration kCheckIndices(DeviceType::kCuda, {"check_indices"},
+                                       {.run = check_indices_kernel});
+const KernelRegistration kTruePositions(DeviceType::kCuda, {"true_positions"},
+                                        {.run = true_positions_kernel});
+const KernelRegistration kGatherRows(DeviceType::kCuda, {"gather_rows"},
+                                     {.run = gather_rows_kernel});
+const KernelRegistration kAssignRows(DeviceType::kCuda, {"assign_rows"},
+                                     {.run = assign_rows_kernel});
+const KernelRegistration kScatterRows(DeviceType::kCuda, {"scatter_rows"},
+                                      {.run = scatter_rows_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

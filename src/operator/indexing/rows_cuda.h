@@ -1,10 +1,10 @@
 #pragma once
 
-#include "backend/buffer.h"
 #include "backend/cuda/divisor.h"
 #include "backend/cuda/launch.h"
 #include "operator/indexing/rows.h"
 #include "operator/indexing/rows_args.cuh"
+#include "plait/extension/buffer.h"
 
 /// What the host sides of the indexing kernels share.
 namespace plait::cuda {

@@ -4,13 +4,12 @@
 
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/decomposition.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait::linalg {
@@ -137,15 +136,15 @@ TensorList triangular_gradient(const GradientCall& call);
 
 const Operator kSolve({.name = "linalg.solve",
                        .infer = infer_checked_solution,
-                       .cpu_kernel = cpu::solve_kernel,
+                       .cpu = {.run = cpu::solve_kernel},
                        .gradient = solve_gradient});
 const Operator kInverse({.name = "linalg.inv",
                          .infer = infer_checked_solution,
-                         .cpu_kernel = cpu::solve_kernel,
+                         .cpu = {.run = cpu::solve_kernel},
                          .gradient = solve_gradient});
 const Operator kSolveTriangular({.name = "linalg.solve_triangular",
                                  .infer = infer_solution,
-                                 .cpu_kernel = cpu::solve_triangular_kernel,
+                                 .cpu = {.run = cpu::solve_triangular_kernel},
                                  .gradient = triangular_gradient});
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper) {
@@ -217,27 +216,20 @@ TensorList eigh_gradient(const GradientCall& call) {
 
 const Operator kCholesky({.name = "linalg.cholesky",
                           .infer = infer_cholesky,
-                          .cpu_kernel = cpu::cholesky_kernel,
+                          .cpu = {.run = cpu::cholesky_kernel},
                           .gradient = cholesky_gradient});
 const Operator kQr({.name = "linalg.qr",
                     .infer = infer_qr,
-                    .cpu_kernel = cpu::qr_kernel,
+                    .cpu = {.run = cpu::qr_kernel},
                     .gradient = qr_gradient});
 const Operator kSvd({.name = "linalg.svd",
                      .infer = infer_svd,
-                     .cpu_kernel = cpu::svd_kernel,
+                     .cpu = {.run = cpu::svd_kernel},
                      .gradient = svd_gradient});
 const Operator kEigh({.name = "linalg.eigh",
                       .infer = infer_eigh,
-                      .cpu_kernel = cpu::eigh_kernel,
+                      .cpu = {.run = cpu::eigh_kernel},
                       .gradient = eigh_gradient});
-
-const KernelNoteRegistration kNote({cpu::solve_kernel, cpu::solve_triangular_kernel,
-                                    cpu::cholesky_kernel, cpu::qr_kernel, cpu::svd_kernel,
-                                    cpu::eigh_kernel},
-                                   {.dtypes = "All, in float64",
-                                    .served_by = "OpenBLAS's LAPACK",
-                                    .why_no_cuda = "it raises; move the tensor to the CPU"});
 
 /// `x` as the operators take it.
 Tensor matrices(const Operator& op, const Tensor& x) {

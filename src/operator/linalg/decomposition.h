@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// The operators on LAPACK. Operands are float64, with the same batch axes, which are row-major,
 /// before dense column-major matrices. Where the part of a matrix that is read holds NaN or an
@@ -11,6 +11,8 @@ namespace plait {
 
 struct TriangleAttrs {
   bool upper = false;
+
+  bool operator==(const TriangleAttrs&) const = default;
 };
 
 /// How many orthonormal vectors to give for an `(m, n)` matrix.
@@ -22,6 +24,8 @@ enum class Vectors : std::uint8_t {
 
 struct VectorsAttrs {
   Vectors vectors;
+
+  bool operator==(const VectorsAttrs&) const = default;
 };
 
 namespace cpu {

@@ -2,10 +2,9 @@
 
 #include "core/fail.h"
 #include "operator/linalg/matmul.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/linear.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -45,7 +44,7 @@ void infer_linear(Inference& call) {
 const Operator kBiasGradient({
     .name = "bias_gradient",
     .infer = [](Inference& call) { call.add_output({call.shape(0)[1]}, call.dtype(0)); },
-    .cpu_kernel = cpu::bias_gradient_kernel,
+    .cpu = {.run = cpu::bias_gradient_kernel, .workspace = cpu::bias_gradient_workspace},
     .composed = [](Inputs inputs, const Attributes& /*attributes*/) -> TensorList {
       return {sum(inputs[0], 0)};
     },
@@ -77,20 +76,15 @@ TensorList linear_gradient(const GradientCall& call) {
 const Operator kLinear({
     .name = "linear",
     .infer = infer_linear,
-    .cpu_kernel = cpu::linear_kernel,
+    .cpu = {.run = cpu::linear_kernel,
+            .widens_halves = true,
+            .workspace = cpu::linear_workspace,
+            .fusions = {.with_epilogue = cpu::fused_linear_kernel}},
     .gradient = linear_gradient,
-    .products = [](Inputs inputs,
-                   const Shape& result) { return result.numel() * inputs[0].shape(-1); },
-    .widens_halves = true,
+    .multiply_adds = [](std::span<const Shape> inputs,
+                        const Shape& result) { return result.numel() * inputs[0].back(); },
     .autocast = Autocast::kLower,
 });
-
-const KernelNoteRegistration kLinearNote(
-    {cpu::linear_kernel},
-    {.dtypes = "Floating",
-     .served_by =
-         "oneDNN or Highway for float32 and OpenBLAS for float64, with no length above 2^31 - 1"});
-const KernelNoteRegistration kBiasGradientNote({cpu::bias_gradient_kernel}, {.dtypes = "float32"});
 
 }  // namespace
 

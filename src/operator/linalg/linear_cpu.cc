@@ -5,7 +5,7 @@
 #include "backend/cpu/threads.h"
 #include "operator/elementwise/fused.h"
 #include "operator/linalg/linear.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 namespace plait::cpu {
 namespace {
@@ -56,13 +56,6 @@ std::int64_t product_workspace(const KernelCall& call) {
   return gemm_workspace(left, right, result);
 }
 
-const WorkspaceRegistration kWorkspace(DeviceType::kCpu, linear_kernel,
-                                       [](const KernelCall& call, Device /*device*/) {
-                                         return call.outputs[0].dtype == float32
-                                                    ? product_workspace<float>(call)
-                                                    : product_workspace<double>(call);
-                                       });
-
 /// Rows are added eight at a time, pairwise.
 void add_up_rows(const Matrix<const float> x, float* __restrict sums) {
   std::int64_t row = 0;
@@ -82,13 +75,6 @@ bool has_few_rows(const Buffer& grad) {
   constexpr std::int64_t kMostInFloat32 = 64;
   return grad.size(0) <= std::min(kMostInFloat32, grain_for(grad.size(1)));
 }
-
-std::int64_t bias_workspace(const KernelCall& call, Device /*device*/) {
-  const Buffer& grad = call.inputs[0];
-  return has_few_rows(grad) ? 0 : ColumnSums<float>::workspace(grad.size(0), grad.size(1), 1);
-}
-
-const WorkspaceRegistration kBiasWorkspace(DeviceType::kCpu, bias_gradient_kernel, bias_workspace);
 
 }  // namespace
 
@@ -111,6 +97,16 @@ void bias_gradient_kernel(const KernelCall& call) {
   });
   for (std::int64_t column = 0; column < grad.columns; ++column)
     sums[column] = static_cast<float>(columns.first(column));
+}
+
+std::int64_t linear_workspace(const KernelCall& call, Device /*device*/) {
+  return call.outputs[0].dtype == float32 ? product_workspace<float>(call)
+                                          : product_workspace<double>(call);
+}
+
+std::int64_t bias_gradient_workspace(const KernelCall& call, Device /*device*/) {
+  const Buffer& grad = call.inputs[0];
+  return has_few_rows(grad) ? 0 : ColumnSums<float>::workspace(grad.size(0), grad.size(1), 1);
 }
 
 }  // namespace plait::cpu

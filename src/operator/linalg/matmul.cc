@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/autocast.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -58,21 +57,26 @@ TensorList matmul_gradient(const GradientCall& call) {
           call.needs(1) ? factor_gradient(call, 1, call.input(0), grad) : Tensor()};
 }
 
+bool has_contiguous_rows_or_columns(const Buffer& matrices) {
+  const auto is_contiguous = [&](int axis) {
+    return matrices.size(axis) > 1 && matrices.stride(axis) == 1;
+  };
+  return is_contiguous(-2) || is_contiguous(-1);
+}
+
 const Operator kMatmul({
     .name = "matmul",
     .infer = infer_matmul,
-    .cpu_kernel = cpu::matmul_kernel,
+    .cpu = {.run = cpu::matmul_kernel,
+            .widens_halves = true,
+            .workspace = cpu::matmul_workspace,
+            .fusions = {.with_epilogue = cpu::fused_matmul_kernel,
+                        .writes_layout = has_contiguous_rows_or_columns}},
     .gradient = matmul_gradient,
-    .products = [](Inputs inputs,
-                   const Shape& result) { return result.numel() * inputs[0].shape(-1); },
-    .widens_halves = true,
+    .multiply_adds = [](std::span<const Shape> inputs,
+                        const Shape& result) { return result.numel() * inputs[0].back(); },
     .autocast = Autocast::kLower,
 });
-
-const KernelNoteRegistration kNote(
-    {cpu::matmul_kernel}, {.dtypes = "All",
-                           .served_by = "oneDNN or Highway for float32 and OpenBLAS for float64, "
-                                        "with no length above 2^31 - 1; plain loops for the rest"});
 
 /// Vectors are checked before they are reshaped, so that an error shows what the caller passed.
 void check_vector_product(const Tensor& x1, const Tensor& x2) {

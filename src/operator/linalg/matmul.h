@@ -1,14 +1,16 @@
 #pragma once
 
-#include "core/layout.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/layout.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 namespace plait {
 
 struct MatmulAttrs {
   /// The layout of the result.
   AxisOrder order;
+
+  bool operator==(const MatmulAttrs&) const = default;
 };
 
 /// `matmul` of two tensors of one dtype and at least two axes, with the result's layout given.
@@ -25,6 +27,8 @@ namespace cpu {
 void matmul_kernel(const KernelCall& call);
 /// The same for float32 and float64, with an epilogue (operator/elementwise/fused.h).
 void fused_matmul_kernel(const KernelCall& call);
+std::int64_t matmul_workspace(const KernelCall& call, Device device);
+
 }  // namespace cpu
 
 }  // namespace plait

@@ -7,7 +7,7 @@
 #include "core/element.h"
 #include "operator/elementwise/fused.h"
 #include "operator/linalg/matmul.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 namespace plait::cpu {
 namespace {
@@ -161,13 +161,6 @@ std::int64_t item_workspace(const KernelCall& call) {
                         first_matrix<const T>(call.inputs[1]), first_matrix<T>(call.outputs[0]));
 }
 
-const WorkspaceRegistration kWorkspace(
-    DeviceType::kCpu, matmul_kernel, [](const KernelCall& call, Device /*device*/) -> std::int64_t {
-      const DType dtype = call.outputs[0].dtype;
-      if (!is_floating(dtype)) return 0;
-      return dtype == float32 ? item_workspace<float>(call) : item_workspace<double>(call);
-    });
-
 }  // namespace
 
 void matmul_kernel(const KernelCall& call) {
@@ -183,6 +176,12 @@ void fused_matmul_kernel(const KernelCall& call) {
   const auto run =
       call.outputs[0].dtype == float32 ? multiply_batch<float> : multiply_batch<double>;
   if (!run(call, epilogue.formula())) epilogue.formula()->run();
+}
+
+std::int64_t matmul_workspace(const KernelCall& call, Device /*device*/) {
+  const DType dtype = call.outputs[0].dtype;
+  if (!is_floating(dtype)) return 0;
+  return dtype == float32 ? item_workspace<float>(call) : item_workspace<double>(call);
 }
 
 }  // namespace plait::cpu

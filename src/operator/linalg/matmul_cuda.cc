@@ -11,8 +11,8 @@
 #include "operator/linalg/linear.h"
 #include "operator/linalg/matmul.h"
 #include "operator/linalg/matmul_args.cuh"
-#include "tensor/operator.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -140,23 +140,21 @@ void linear_kernel(const KernelCall& call) {
   multiply(input, transposed, call.inputs[2], *reshaped(call.outputs[0], {rows, outputs}));
 }
 
-const KernelRegistration kMatmul(
-    DeviceType::kCuda, cpu::matmul_kernel,
-    {.kernel = matmul_kernel,
-     .served_by = "cuBLASLt; a plain NVRTC kernel for integers, bool, and where cuBLASLt has no "
-                  "algorithm"});
-const KernelRegistration kLinear(
-    DeviceType::kCuda, cpu::linear_kernel,
-    {.kernel = linear_kernel,
-     .served_by = "cuBLASLt, with the bias in its epilogue; a plain NVRTC kernel where it has no "
-                  "algorithm"});
+/// It sums in float32, which is how weights want their gradients under `autocast`.
+bool stores_product_as(DType inferred, DType stored) {
+  return is_half(inferred) && stored == float32;
+}
 
 /// An estimate, for forecasts. cuBLASLt is offered 32 MiB, and wants it only to split long sums.
 std::int64_t estimate_workspace(const KernelCall& call, Device /*device*/) {
   return std::min(operand_bytes(call), std::int64_t{32} << 20);
 }
 
-const WorkspaceRegistration kWorkspace(DeviceType::kCuda, cpu::matmul_kernel, estimate_workspace);
+const KernelRegistration kMatmul(DeviceType::kCuda, {"matmul"},
+                                 {.run = matmul_kernel,
+                                  .workspace = estimate_workspace,
+                                  .fusions = {.stores_as = stores_product_as}});
+const KernelRegistration kLinear(DeviceType::kCuda, {"linear"}, {.run = linear_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

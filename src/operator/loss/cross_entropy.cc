@@ -6,6 +6,7 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/loss.h"
 #include "plait/nn/functional/softmax.h"
 #include "plait/ops/creation.h"
@@ -13,8 +14,6 @@
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -89,15 +88,15 @@ void infer_backward(Inference& call) {
 const Operator kCrossEntropyBackward({
     .name = "cross_entropy_backward",
     .infer = infer_backward,
-    .cpu_kernel = cpu::cross_entropy_backward_kernel,
-    .widens_halves = true,
+    .cpu = {.run = cpu::cross_entropy_backward_kernel,
+            .widens_halves = true,
+            .may_overwrite_input = true},
 });
 
 const Operator kNllLossBackward({
     .name = "nll_loss_backward",
     .infer = infer_backward,
-    .cpu_kernel = cpu::nll_loss_backward_kernel,
-    .widens_halves = true,
+    .cpu = {.run = cpu::nll_loss_backward_kernel, .widens_halves = true},
 });
 
 TensorList cross_entropy_gradient(const GradientCall& call) {
@@ -163,24 +162,18 @@ TensorList composed_cross_entropy(Inputs inputs, const Attributes& attributes) {
 const Operator kCrossEntropy({
     .name = "cross_entropy",
     .infer = infer_cross_entropy,
-    .cpu_kernel = cpu::cross_entropy_kernel,
+    .cpu = {.run = cpu::cross_entropy_kernel, .widens_halves = true},
     .gradient = cross_entropy_gradient,
     .composed = composed_cross_entropy,
-    .widens_halves = true,
 });
 
 const Operator kNllLoss({
     .name = "nll_loss",
     .infer = infer_nll_loss,
-    .cpu_kernel = cpu::nll_loss_kernel,
+    .cpu = {.run = cpu::nll_loss_kernel, .widens_halves = true},
     .gradient = nll_loss_gradient,
     .composed = composed_nll_loss,
-    .widens_halves = true,
 });
-
-const KernelNoteRegistration kNote({cpu::cross_entropy_kernel, cpu::cross_entropy_backward_kernel,
-                                    cpu::nll_loss_kernel, cpu::nll_loss_backward_kernel},
-                                   {.dtypes = "Floating", .served_by = "Highway"});
 
 /// `x`, if there is one, in the dtype in which the loss of `input` is computed.
 Tensor in_loss_dtype(const Tensor& x, const Tensor& input) {

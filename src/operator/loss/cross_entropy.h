@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "operator/loss/loss_reduction.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// Losses against a class for each sample.
 ///
@@ -25,6 +25,8 @@ struct ClassLossAttrs {
   LossReduction reduction;
   /// It is 0 for `nll_loss`.
   double label_smoothing;
+
+  bool operator==(const ClassLossAttrs&) const = default;
 };
 
 /// What cross entropy saves of a row, as a last axis of length 2. The log-probability of `x` is

@@ -6,7 +6,7 @@
 #include "backend/cuda/tiling.h"
 #include "operator/loss/cross_entropy.h"
 #include "operator/loss/cross_entropy_args.cuh"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -79,14 +79,13 @@ void backward(const KernelCall& call) {
          kLogits ? call.inputs[5].address : nullptr, result.address);
 }
 
-const KernelRegistration kCrossEntropy(DeviceType::kCuda, cpu::cross_entropy_kernel,
-                                       {.kernel = forward<true>, .served_by = "NVRTC"});
-const KernelRegistration kNllLoss(DeviceType::kCuda, cpu::nll_loss_kernel,
-                                  {.kernel = forward<false>, .served_by = "NVRTC"});
-const KernelRegistration kBackward(DeviceType::kCuda, cpu::cross_entropy_backward_kernel,
-                                   {.kernel = backward<true>, .served_by = "NVRTC"});
-const KernelRegistration kNllBackward(DeviceType::kCuda, cpu::nll_loss_backward_kernel,
-                                      {.kernel = backward<false>, .served_by = "NVRTC"});
+const KernelRegistration kCrossEntropy(DeviceType::kCuda, {"cross_entropy"},
+                                       {.run = forward<true>});
+const KernelRegistration kNllLoss(DeviceType::kCuda, {"nll_loss"}, {.run = forward<false>});
+const KernelRegistration kBackward(DeviceType::kCuda, {"cross_entropy_backward"},
+                                   {.run = backward<true>});
+const KernelRegistration kNllBackward(DeviceType::kCuda, {"nll_loss_backward"},
+                                      {.run = backward<false>});
 
 }  // namespace
 }  // namespace plait::cuda

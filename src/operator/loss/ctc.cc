@@ -5,14 +5,13 @@
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
 #include "operator/loss/loss_reduction.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/ctc.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -58,7 +57,7 @@ const Operator kCtcLossBackward({
           require_row_major(call);
           call.add_output(call.shape(kLogProbs), call.dtype(kLogProbs));
         },
-    .cpu_kernel = cpu::ctc_loss_backward_kernel,
+    .cpu = {.run = cpu::ctc_loss_backward_kernel, .workspace = ctc_workspace},
 });
 
 TensorList ctc_loss_gradient(const GradientCall& call) {
@@ -118,13 +117,10 @@ TensorList composed_ctc_loss(Inputs inputs, const Attributes& attributes) {
 const Operator kCtcLoss({
     .name = "ctc_loss",
     .infer = infer_ctc_loss,
-    .cpu_kernel = cpu::ctc_loss_kernel,
+    .cpu = {.run = cpu::ctc_loss_kernel, .workspace = ctc_workspace},
     .gradient = ctc_loss_gradient,
     .composed = composed_ctc_loss,
 });
-
-const KernelNoteRegistration kNote({cpu::ctc_loss_kernel, cpu::ctc_loss_backward_kernel},
-                                   {.dtypes = "float32 and float64"});
 
 Tensor as_integers(std::string_view name, const Tensor& x, Device device) {
   if (!is_integer(x.dtype())) {

@@ -4,13 +4,15 @@
 #include <cstdint>
 
 #include "operator/loss/ctc_lattice.cuh"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 namespace plait {
 
 struct CtcAttrs {
   std::int64_t blank;
   bool zero_infinity;
+
+  bool operator==(const CtcAttrs&) const = default;
 };
 
 /// The scratch memory that either kernel needs.

@@ -1,7 +1,7 @@
 #include "backend/cpu/threads.h"
 #include "core/element.h"
 #include "operator/loss/ctc.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 namespace plait::cpu {
 namespace {
@@ -29,10 +29,6 @@ void for_each_sample(const KernelCall& call, const auto& body) {
                  }
                });
 }
-
-const WorkspaceRegistration kForwardWorkspace(DeviceType::kCpu, ctc_loss_kernel, ctc_workspace);
-const WorkspaceRegistration kBackwardWorkspace(DeviceType::kCpu, ctc_loss_backward_kernel,
-                                               ctc_workspace);
 
 }  // namespace
 

@@ -2,8 +2,8 @@
 
 #include "backend/cuda/launch.h"
 #include "operator/loss/ctc.h"
-#include "tensor/operator.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -31,15 +31,10 @@ void backward(const KernelCall& call) {
                  call.inputs[4].address, call.outputs[0].address);
 }
 
-const KernelRegistration kForward(DeviceType::kCuda, cpu::ctc_loss_kernel,
-                                  {.kernel = forward, .served_by = "NVRTC"});
-const KernelRegistration kBackward(DeviceType::kCuda, cpu::ctc_loss_backward_kernel,
-                                   {.kernel = backward, .served_by = "NVRTC"});
-
-const WorkspaceRegistration kForwardWorkspace(DeviceType::kCuda, cpu::ctc_loss_kernel,
-                                              ctc_workspace);
-const WorkspaceRegistration kBackwardWorkspace(DeviceType::kCuda, cpu::ctc_loss_backward_kernel,
-                                               ctc_workspace);
+const KernelRegistration kForward(DeviceType::kCuda, {"ctc_loss"},
+                                  {.run = forward, .workspace = ctc_workspace});
+const KernelRegistration kBackward(DeviceType::kCuda, {"ctc_loss_backward"},
+                                   {.run = backward, .workspace = ctc_workspace});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -6,6 +6,7 @@
 #include "plait/nn/functional/loss.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/copy.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {
 namespace {

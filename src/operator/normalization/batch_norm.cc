@@ -3,16 +3,15 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/ops/creation.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
 namespace {
 
-enum Input : std::uint8_t { kInput, kWeight, kBias, kMean, kVariance };
+using enum BatchNormInput::Index;
 
 Dim values_per_channel(const Shape& shape) {
   return shape[0] * shape.slice(2, shape.ndim()).numel();
@@ -33,22 +32,11 @@ void infer_batch_norm(Inference& call) {
   require_parameter(call, kVariance, "running_var", channels);
   const AxisOrder order = channels_last(shape.ndim());
   call.require_layout(kInput, order);
+  require_like_first(call, kResidual, order);
   call.add_output(shape, dtype, order);
   call.add_output({shape[1], kMomentCount}, compute_dtype(dtype));
   keep_for_normalization_gradient(call);
 }
-
-const Operator kBatchNormBackward({
-    .name = "batch_norm_backward",
-    .infer =
-        [](Inference& call) {
-          const Shape& shape = call.shape(1);
-          infer_normalization_backward(call, call.attrs<BatchNormBackwardAttrs>().wanted,
-                                       channels_last(shape.ndim()), {shape[1]});
-        },
-    .cpu_kernel = cpu::batch_norm_backward_kernel,
-    .widens_halves = true,
-});
 
 TensorList batch_norm_gradient(const GradientCall& call) {
   // This asks for the mean's shape and not its value, which a later training call may have moved.
@@ -63,7 +51,7 @@ TensorList composed_batch_norm(Inputs inputs, const Attributes& attributes) {
   const Tensor& input = inputs[kInput];
   Shape channel_shape(input.ndim() - 1, 1);
   channel_shape[0] = input.shape(1);
-  const auto per_channel = [&](Input index) {
+  const auto per_channel = [&](int index) {
     if (!inputs[index].defined()) return Tensor();
     return inputs[index].astype(compute_dtype(input.dtype())).reshape(channel_shape);
   };
@@ -78,15 +66,6 @@ TensorList composed_batch_norm(Inputs inputs, const Attributes& attributes) {
   return composed_normalization(input, moments, per_channel(kWeight), per_channel(kBias),
                                 attributes.as<BatchNormAttrs>().eps, {input.shape(1)});
 }
-
-const Operator kBatchNorm({
-    .name = "batch_norm",
-    .infer = infer_batch_norm,
-    .cpu_kernel = cpu::batch_norm_kernel,
-    .gradient = batch_norm_gradient,
-    .composed = composed_batch_norm,
-    .widens_halves = true,
-});
 
 void infer_running_statistics(Inference& call) {
   check_momentum(call.attrs<RunningStatisticsAttrs>().momentum);
@@ -112,20 +91,34 @@ void infer_running_statistics(Inference& call) {
 const Operator kUpdateRunningStatistics({
     .name = "batch_norm_update",
     .infer = infer_running_statistics,
-    .cpu_kernel = cpu::update_running_statistics_kernel,
-    .widens_halves = true,
+    .cpu = {.run = cpu::update_running_statistics_kernel, .widens_halves = true},
     .skips_on_failure = true,
 });
-
-const KernelNoteRegistration kBatchNormNote({cpu::batch_norm_kernel,
-                                             cpu::batch_norm_backward_kernel},
-                                            {.dtypes = "Floating", .served_by = "Highway"});
-const KernelNoteRegistration kUpdateRunningStatisticsNote({cpu::update_running_statistics_kernel},
-                                                          {.dtypes = "Floating"});
 
 Tensor untracked(const Tensor& x) { return x.requires_grad() ? x.detach() : x; }
 
 }  // namespace
+
+const Operator kBatchNormBackward({
+    .name = "batch_norm_backward",
+    .infer =
+        [](Inference& call) {
+          const Shape& shape = call.shape(1);
+          infer_normalization_backward(call, call.attrs<BatchNormBackwardAttrs>().wanted,
+                                       channels_last(shape.ndim()), {shape[1]});
+        },
+    .cpu = {.run = cpu::batch_norm_backward_kernel,
+            .widens_halves = true,
+            .may_overwrite_input = true},
+});
+
+const Operator kBatchNorm({
+    .name = "batch_norm",
+    .infer = infer_batch_norm,
+    .cpu = {.run = cpu::batch_norm_kernel, .widens_halves = true, .fusions = kBatchNormFusions},
+    .gradient = batch_norm_gradient,
+    .composed = composed_batch_norm,
+});
 
 Tensor nn::functional::batch_norm(const Tensor& input, const Tensor& running_mean,
                                   const Tensor& running_var, const Tensor& weight,
@@ -142,11 +135,11 @@ Tensor nn::functional::batch_norm(const Tensor& input, const Tensor& running_mea
            "batch_norm: running_mean and running_var are needed unless training");
     }
     return invoke(kBatchNorm,
-                  {input, weight, bias, untracked(running_mean), untracked(running_var)},
+                  {input, weight, bias, untracked(running_mean), untracked(running_var), {}},
                   BatchNormAttrs{eps})[0];
   }
   const Outputs outputs =
-      invoke(kBatchNorm, {input, weight, bias, Tensor(), Tensor()}, BatchNormAttrs{eps});
+      invoke(kBatchNorm, {input, weight, bias, {}, {}, {}}, BatchNormAttrs{eps});
   if (has_running) {
     const NoGrad no_grad;
     invoke(kUpdateRunningStatistics, {outputs[1], running_mean, running_var},

@@ -2,7 +2,7 @@
 
 #include "operator/normalization/moments.h"
 #include "operator/normalization/normalization.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// The input, the result and their gradients are `(N, C, ...)` in one floating dtype, dense and
 /// channels-last: a row-major matrix with a column for each channel, and perhaps no rows. The
@@ -10,10 +10,17 @@
 /// dense `(C)`, each in the input's dtype or the wide one. The moments are `(C, 3)` and wide.
 namespace plait {
 
+struct BatchNormInput {
+  /// Only `compile` gives the residual, which is added before the ReLU.
+  enum Index : std::uint8_t { kInput, kWeight, kBias, kMean, kVariance, kResidual };
+};
+
 struct BatchNormAttrs {
   double eps;
   /// The result goes through a ReLU. Only a compiled step sets it.
   bool relu = false;
+
+  bool operator==(const BatchNormAttrs&) const = default;
 };
 
 struct BatchNormBackwardAttrs {
@@ -24,21 +31,33 @@ struct BatchNormBackwardAttrs {
   /// The gradient is that of a forward call with `relu` and no residual. Only a compiled step on
   /// the CPU sets it, and only with `training`.
   bool relu = false;
+
+  bool operator==(const BatchNormBackwardAttrs&) const = default;
 };
 
 struct RunningStatisticsAttrs {
   double momentum;
   /// The number of values that each channel had in the batch. It is not 1.
   Dim count;
+
+  bool operator==(const RunningStatisticsAttrs&) const = default;
 };
+
+extern const Operator kBatchNorm;
+extern const Operator kBatchNormBackward;
+
+/// Every device's forward kernel has these.
+inline constexpr Fusions kBatchNormFusions = {
+    .addend_input = BatchNormInput::kResidual,
+    .with_relu = [](const Attributes& attributes) -> Attributes {
+      return BatchNormAttrs{.eps = attributes.as<BatchNormAttrs>().eps, .relu = true};
+    }};
 
 namespace cpu {
 
 /// Inputs: the input, then the weight, bias, mean and variance, all optional. Outputs: the result
 /// and the moments that it used. Those are the input's own (NaN without rows), or else a copy of
 /// the mean and variance, which come together, with a remainder of 0.
-///
-/// A compiled step may add a sixth input, like the first: a residual, to add before the ReLU.
 void batch_norm_kernel(const KernelCall& call);
 
 /// Inputs: the result's gradient `g`, the input, the optional weight, and the moments. Outputs: the
@@ -47,11 +66,8 @@ void batch_norm_kernel(const KernelCall& call);
 /// With `n` the normalised input and `s = weight / sqrt(variance + eps)`, they are `s * g`,
 /// `sum(g * n)` and `sum(g)`. In training the first is `s * (g - mean(g) - n * mean(g * n))`.
 ///
-/// With `relu`, the optional bias is a fifth input, and the kernel works out again where the ReLU
-/// gave 0. On the CPU, the first output may have the memory of `g`.
-///
-/// On a GPU, a compiled step gives the ReLU's result as the fifth input instead, and `g` counts
-/// only where that is above 0.
+/// With `relu`, the kernel takes the optional bias too, and works out again where the ReLU gave 0.
+/// A GPU's kernel takes the ReLU's result instead.
 void batch_norm_backward_kernel(const KernelCall& call);
 
 /// Inputs: the moments, then the running mean and variance, which it updates. Their dtypes are

@@ -9,7 +9,6 @@
 #include "backend/cpu/columns.h"
 #include "core/element.h"
 #include "operator/normalization/batch_norm.h"
-#include "tensor/extra_operand.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operator/normalization/batch_norm_cpu.cc"
@@ -234,7 +233,7 @@ void forward(const KernelCall& call) {
   const auto [eps, relu] = call.attrs<BatchNormAttrs>();
   const ChannelMap<T> map(channels);
   set_normalization<T>(map, call.inputs[1], call.inputs[2], {moments, moments + channels}, eps);
-  if (const Buffer residual = extra_operand(call.inputs, 5); residual.present()) {
+  if (const Buffer residual = call.inputs[BatchNormInput::kResidual]; residual.present()) {
     map.template apply<Second::kArray>(input.data<T>(), residual.data<T>(), call.outputs[0], relu);
   } else {
     map.template apply<Second::kNothing>(input.data<T>(), nullptr, call.outputs[0], relu);
@@ -258,7 +257,8 @@ void backward(const KernelCall& call) {
   Gate<T> gate;
   if (relu) {
     gate = forward_map.emplace(channels).as_gate();
-    set_normalization<T>(*forward_map, call.inputs[2], call.inputs[4],
+    set_normalization<T>(*forward_map, call.inputs[2],
+                         call.inputs[NormalizationBackwardInput::kBias],
                          {moments, moments + channels}, eps);
   }
   columns.run([&](const RowBlock<T>& block) {

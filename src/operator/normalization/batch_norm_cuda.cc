@@ -4,7 +4,6 @@
 #include "core/element.h"
 #include "operator/normalization/batch_norm.h"
 #include "operator/normalization/parameter_cuda.h"
-#include "tensor/extra_operand.h"
 
 namespace plait::cuda {
 namespace {
@@ -94,7 +93,7 @@ void batch_norm(const KernelCall& call) {
   const auto [eps, relu] = call.attrs<BatchNormAttrs>();
   const Buffer& x = call.inputs[0];
   const Buffer& mean = call.inputs[3];
-  const Buffer residual = extra_operand(call.inputs, 5);
+  const Buffer residual = call.inputs[BatchNormInput::kResidual];
   const Buffer& result = call.outputs[0];
   const Passes passes(x, {&residual, &result}, !mean.present());
   passes.sum("sum_channels", "", x.address, passes.partials());
@@ -109,7 +108,7 @@ void batch_norm_backward(const KernelCall& call) {
   const Buffer& g = call.inputs[0];
   const Buffer& x = call.inputs[1];
   const Buffer& moments = call.inputs[3];
-  const Buffer relu_output = extra_operand(call.inputs, 4);
+  const Buffer relu_output = call.inputs[NormalizationBackwardInput::kReluResult];
   const Buffer& result = call.outputs[0];
   const Passes passes(x, {&g, &relu_output, &result}, training || wanted.parameters);
   passes.sum("sum_gradients", relu_output.present() ? ", true" : ", false", x.address, g.address,
@@ -120,12 +119,14 @@ void batch_norm_backward(const KernelCall& call) {
   passes.map(training ? x : Buffer(), g, relu_output, false, result);
 }
 
-const KernelRegistration kForward(DeviceType::kCuda, cpu::batch_norm_kernel,
-                                  {.kernel = batch_norm, .served_by = "NVRTC"});
-const KernelRegistration kBackward(DeviceType::kCuda, cpu::batch_norm_backward_kernel,
-                                   {.kernel = batch_norm_backward, .served_by = "NVRTC"});
-const KernelRegistration kUpdate(DeviceType::kCuda, cpu::update_running_statistics_kernel,
-                                 {.kernel = update_running_statistics, .served_by = "NVRTC"});
+const KernelRegistration kForward(DeviceType::kCuda, {"batch_norm"},
+                                  {.run = batch_norm, .fusions = kBatchNormFusions});
+const KernelRegistration kBackward(
+    DeviceType::kCuda, {"batch_norm_backward"},
+    {.run = batch_norm_backward,
+     .fusions = {.relu_result_input = NormalizationBackwardInput::kReluResult}});
+const KernelRegistration kUpdate(DeviceType::kCuda, {"batch_norm_update"},
+                                 {.run = update_running_statistics});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -2,9 +2,8 @@
 
 #include "core/element.h"
 #include "core/fail.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -38,8 +37,9 @@ const Operator kLayerNormBackward({
           const auto& attrs = call.attrs<LayerNormBackwardAttrs>();
           infer_normalization_backward(call, attrs.wanted, row_major(), attrs.normalized_shape);
         },
-    .cpu_kernel = cpu::layer_norm_backward_kernel,
-    .widens_halves = true,
+    .cpu = {.run = cpu::layer_norm_backward_kernel,
+            .widens_halves = true,
+            .fusions = {.addend_input = NormalizationBackwardInput::kAddend}},
 });
 
 TensorList layer_norm_gradient(const GradientCall& call) {
@@ -62,14 +62,10 @@ TensorList composed_layer_norm(Inputs inputs, const Attributes& attributes) {
 const Operator kLayerNorm({
     .name = "layer_norm",
     .infer = infer_layer_norm,
-    .cpu_kernel = cpu::layer_norm_kernel,
+    .cpu = {.run = cpu::layer_norm_kernel, .widens_halves = true},
     .gradient = layer_norm_gradient,
     .composed = composed_layer_norm,
-    .widens_halves = true,
 });
-
-const KernelNoteRegistration kNote({cpu::layer_norm_kernel, cpu::layer_norm_backward_kernel},
-                                   {.dtypes = "Floating", .served_by = "Highway"});
 
 }  // namespace
 

@@ -2,7 +2,7 @@
 
 #include "operator/normalization/moments.h"
 #include "operator/normalization/normalization.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// Every operand is row-major. The input, the result and their gradients share a floating dtype,
 /// and are a matrix whose rows are the normalised axes; it may have no rows or no columns. The
@@ -15,12 +15,16 @@ namespace plait {
 struct LayerNormAttrs {
   Shape normalized_shape;
   double eps;
+
+  bool operator==(const LayerNormAttrs&) const = default;
 };
 
 struct LayerNormBackwardAttrs {
   Shape normalized_shape;
   double eps;
   WantedGradients wanted;
+
+  bool operator==(const LayerNormBackwardAttrs&) const = default;
 };
 
 namespace cpu {
@@ -34,7 +38,7 @@ void layer_norm_kernel(const KernelCall& call);
 /// With `n` the normalised input and `h = g * weight`, the first is `(h - mean(h) - n * mean(h *
 /// n)) / sqrt(variance + eps)` in each row. The others sum `g * n` and `g` down each column.
 ///
-/// A compiled step may add a fifth input, like the first, which is added to the input's gradient.
+/// The optional addend is added to the input's gradient.
 void layer_norm_backward_kernel(const KernelCall& call);
 
 }  // namespace cpu

@@ -6,7 +6,6 @@
 #include "backend/cpu/columns.h"
 #include "core/element.h"
 #include "operator/normalization/layer_norm.h"
-#include "tensor/extra_operand.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operator/normalization/layer_norm_cpu.cc"
@@ -119,7 +118,7 @@ void backward(const KernelCall& call) {
   const T* x = call.inputs[1].data<T>();
   const T* weight = cpu::values_or<T>(call.inputs[2], 1, spare[0], width);
   const auto* moments = call.inputs[3].data<Moments<T>>();
-  const T* addend = extra_operand(call.inputs, 4).data<T>();
+  const T* addend = call.inputs[NormalizationBackwardInput::kAddend].data<T>();
   T* result = call.outputs[0].data<T>();
   const cpu::ColumnSums<T> columns(call.inputs[3].numel() / kMomentCount, width, kCostOfElement);
   columns.run([&](const cpu::RowBlock<T>& block) {

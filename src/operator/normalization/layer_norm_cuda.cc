@@ -8,7 +8,6 @@
 #include "core/element.h"
 #include "operator/normalization/layer_norm.h"
 #include "operator/normalization/parameter_cuda.h"
-#include "tensor/extra_operand.h"
 
 namespace plait::cuda {
 namespace {
@@ -61,7 +60,7 @@ void layer_norm_backward(const KernelCall& call) {
   const Buffer& x = call.inputs[1];
   const Buffer& weight = call.inputs[2];
   const Buffer& moments = call.inputs[3];
-  const Buffer addend = extra_operand(call.inputs, 4);
+  const Buffer addend = call.inputs[NormalizationBackwardInput::kAddend];
   const Buffer& result = call.outputs[0];
   // Three operands and two sums take this many each.
   constexpr std::int64_t kRegistersForRow = 16;
@@ -88,10 +87,16 @@ void layer_norm_backward(const KernelCall& call) {
          shape_of(sums), sums, partials, call.outputs[1].address, call.outputs[2].address);
 }
 
-const KernelRegistration kForward(DeviceType::kCuda, cpu::layer_norm_kernel,
-                                  {.kernel = layer_norm, .served_by = "NVRTC"});
-const KernelRegistration kBackward(DeviceType::kCuda, cpu::layer_norm_backward_kernel,
-                                   {.kernel = layer_norm_backward, .served_by = "NVRTC"});
+bool stores_result_as(DType inferred, DType stored) {
+  return inferred == float32 && is_half(stored);
+}
+
+const KernelRegistration kForward(DeviceType::kCuda, {"layer_norm"},
+                                  {.run = layer_norm, .fusions = {.stores_as = stores_result_as}});
+const KernelRegistration kBackward(
+    DeviceType::kCuda, {"layer_norm_backward"},
+    {.run = layer_norm_backward,
+     .fusions = {.reads_halves = true, .addend_input = NormalizationBackwardInput::kAddend}});
 
 }  // namespace
 }  // namespace plait::cuda

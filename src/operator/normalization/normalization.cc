@@ -4,10 +4,10 @@
 
 #include "core/element.h"
 #include "core/fail.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
 
 namespace plait {
 
@@ -41,10 +41,20 @@ void keep_for_normalization_gradient(Inference& call) {
   call.keep_output(1);
 }
 
+void require_like_first(Inference& call, int index, const AxisOrder& order) {
+  if (!call.has_input(index)) return;
+  call.common_float_dtype({0, index});
+  if (call.shape(index) != call.shape(0)) {
+    fail(ErrorKind::kValue, "input {} must have the shape {}", index, call.shape(0));
+  }
+  call.require_layout(index, order);
+}
+
 TensorList normalization_gradients(const Operator& backward, const GradientCall& call,
                                    const Attributes& attributes) {
   const Outputs gradients =
-      invoke(backward, {call.grad(), call.input(0), call.input(1), call.output(1)}, attributes);
+      invoke(backward, {call.grad(), call.input(0), call.input(1), call.output(1), {}, {}, {}},
+             attributes);
   return {gradients.begin(), gradients.end()};
 }
 
@@ -55,6 +65,9 @@ void infer_normalization_backward(Inference& call, WantedGradients wanted, const
   call.require_layout(1, order);
   call.require_layout(2);
   call.require_layout(3);
+  require_like_first(call, NormalizationBackwardInput::kAddend, order);
+  call.require_layout(NormalizationBackwardInput::kBias);
+  require_like_first(call, NormalizationBackwardInput::kReluResult, order);
   const Shape unwanted = {0};
   call.add_output(wanted.input ? call.shape(1) : unwanted, dtype,
                   wanted.input ? order : row_major());

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 /// What the definitions of batch and layer normalisation share. Both take the input, weight and
 /// bias first, and give the result and its `Moments`.
@@ -29,7 +29,17 @@ struct WantedGradients {
   static WantedGradients of(const GradientCall& call) {
     return {.input = call.needs(0), .parameters = call.needs(1) || call.needs(2)};
   }
+
+  bool operator==(const WantedGradients&) const = default;
 };
+
+/// The inputs of a backward operator. Only `compile` gives the last three.
+struct NormalizationBackwardInput {
+  enum : std::uint8_t { kGradient, kInput, kWeight, kMoments, kAddend, kBias, kReluResult };
+};
+
+/// Throws unless this input is absent, or has the shape and dtype of input 0.
+void require_like_first(Inference& call, int index, const AxisOrder& order);
 
 /// Calls a backward operator with the gradient, the input, the weight and the moments.
 TensorList normalization_gradients(const Operator& backward, const GradientCall& call,

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/buffer.h"
 #include "operator/normalization/parameter_args.cuh"
+#include "plait/extension/buffer.h"
 
 namespace plait::cuda {
 

@@ -4,9 +4,8 @@
 
 #include "core/fail.h"
 #include "operator/convolution/image_arguments.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/pooling.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 
 namespace plait {
 namespace {
@@ -91,19 +90,17 @@ void infer_input_gradient(Inference& call) {
 OperatorSpec maximum(std::string_view name) {
   return {.name = name,
           .infer = infer_maximum,
-          .cpu_kernel = cpu::max_pool2d_kernel,
+          .cpu = {.run = cpu::max_pool2d_kernel, .widens_halves = true},
           .gradient = [](const GradientCall& call) -> TensorList {
             return {scatter_to_winners(call, call.output(1))};
-          },
-          .widens_halves = true};
+          }};
 }
 
 OperatorSpec average(std::string_view name) {
   return {.name = name,
           .infer = infer_average,
-          .cpu_kernel = cpu::avg_pool2d_kernel,
-          .gradient = spread_average,
-          .widens_halves = true};
+          .cpu = {.run = cpu::avg_pool2d_kernel, .widens_halves = true},
+          .gradient = spread_average};
 }
 
 const Operator kMaxPool(maximum("max_pool2d"));
@@ -114,33 +111,25 @@ const Operator kAdaptiveAvgPool(average("adaptive_avg_pool2d"));
 const Operator kScatter({
     .name = "max_pool2d_scatter",
     .infer = infer_input_gradient,
-    .cpu_kernel = cpu::max_pool2d_scatter_kernel,
+    .cpu = {.run = cpu::max_pool2d_scatter_kernel, .widens_halves = true},
     .gradient = [](const GradientCall& call) -> TensorList { return {gather_winners(call)}; },
-    .widens_halves = true,
 });
 
 const Operator kGather({
     .name = "max_pool2d_gather",
     .infer = [](Inference& call) { add_linear_map(call, call.shape(1)); },
-    .cpu_kernel = cpu::max_pool2d_gather_kernel,
+    .cpu = {.run = cpu::max_pool2d_gather_kernel, .widens_halves = true},
     .gradient = [](const GradientCall& call) -> TensorList {
       return {scatter_to_winners(call, call.input(1))};
     },
-    .widens_halves = true,
 });
 
 const Operator kAvgPoolGradient({
     .name = "avg_pool2d_gradient",
     .infer = infer_input_gradient,
-    .cpu_kernel = cpu::avg_pool2d_gradient_kernel,
+    .cpu = {.run = cpu::avg_pool2d_gradient_kernel, .widens_halves = true},
     .gradient = average_again,
-    .widens_halves = true,
 });
-
-const KernelNoteRegistration kNote({cpu::max_pool2d_kernel, cpu::avg_pool2d_kernel,
-                                    cpu::max_pool2d_scatter_kernel, cpu::max_pool2d_gather_kernel,
-                                    cpu::avg_pool2d_gradient_kernel},
-                                   {.dtypes = "Floating", .served_by = "Highway"});
 
 PoolingAttrs with_input_shape(const GradientCall& call) {
   PoolingAttrs attrs = call.attrs<PoolingAttrs>();

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "operator/convolution/image.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 namespace plait {
 
@@ -26,6 +26,8 @@ struct PoolingAttrs {
 
   /// For the operators that spread a gradient over the input: its shape.
   Shape input_shape = {};
+
+  bool operator==(const PoolingAttrs&) const = default;
 };
 
 /// One spatial axis of a pooling.

@@ -6,7 +6,7 @@
 #include "core/fail.h"
 #include "operator/pooling/pooling.h"
 #include "operator/pooling/pooling_args.cuh"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -139,17 +139,16 @@ void avg_pool2d_gradient_kernel(const KernelCall& call) {
   pool({"SpreadAverage", true, call.attrs<PoolingAttrs>(), call.inputs[0], call.outputs[0]});
 }
 
-const KernelRegistration kMaxPool(DeviceType::kCuda, cpu::max_pool2d_kernel,
-                                  {.kernel = max_pool2d_kernel, .served_by = "NVRTC"});
-const KernelRegistration kScatter(DeviceType::kCuda, cpu::max_pool2d_scatter_kernel,
-                                  {.kernel = max_pool2d_scatter_kernel, .served_by = "NVRTC"});
-const KernelRegistration kGather(DeviceType::kCuda, cpu::max_pool2d_gather_kernel,
-                                 {.kernel = max_pool2d_gather_kernel, .served_by = "NVRTC"});
-const KernelRegistration kAvgPool(DeviceType::kCuda, cpu::avg_pool2d_kernel,
-                                  {.kernel = avg_pool2d_kernel, .served_by = "NVRTC"});
-const KernelRegistration kAvgPoolGradient(DeviceType::kCuda, cpu::avg_pool2d_gradient_kernel,
-                                          {.kernel = avg_pool2d_gradient_kernel,
-                                           .served_by = "NVRTC"});
+const KernelRegistration kMaxPool(DeviceType::kCuda, {"max_pool2d", "adaptive_max_pool2d"},
+                                  {.run = max_pool2d_kernel});
+const KernelRegistration kScatter(DeviceType::kCuda, {"max_pool2d_scatter"},
+                                  {.run = max_pool2d_scatter_kernel});
+const KernelRegistration kGather(DeviceType::kCuda, {"max_pool2d_gather"},
+                                 {.run = max_pool2d_gather_kernel});
+const KernelRegistration kAvgPool(DeviceType::kCuda, {"avg_pool2d", "adaptive_avg_pool2d"},
+                                  {.run = avg_pool2d_kernel});
+const KernelRegistration kAvgPoolGradient(DeviceType::kCuda, {"avg_pool2d_gradient"},
+                                          {.run = avg_pool2d_gradient_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -6,10 +6,9 @@
 #include "core/fail.h"
 #include "operator/creation/creation.h"
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/dropout.h"
 #include "plait/ops/random.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -25,14 +24,14 @@ void infer_random_floats(Inference& call) {
 const Operator kRand({
     .name = "rand",
     .infer = infer_random_floats,
-    .cpu_kernel = cpu::rand_kernel,
+    .cpu = {.run = cpu::rand_kernel},
     .draws_random = true,
 });
 
 const Operator kRandn({
     .name = "randn",
     .infer = infer_random_floats,
-    .cpu_kernel = cpu::randn_kernel,
+    .cpu = {.run = cpu::randn_kernel},
     .draws_random = true,
 });
 
@@ -44,7 +43,7 @@ const Operator kRandint({
           call.set_device(attrs.device);
           call.add_output(attrs.shape, int64);
         },
-    .cpu_kernel = cpu::randint_kernel,
+    .cpu = {.run = cpu::randint_kernel},
     .draws_random = true,
 });
 
@@ -56,7 +55,7 @@ const Operator kRandperm({
           call.set_device(device);
           call.add_output({count}, int64);
         },
-    .cpu_kernel = cpu::randperm_kernel,
+    .cpu = {.run = cpu::randperm_kernel},
     .draws_random = true,
 });
 
@@ -68,19 +67,9 @@ const Operator kDropoutMask({
           call.set_device(attrs.device);
           call.add_output(attrs.shape, bool_, attrs.order);
         },
-    .cpu_kernel = cpu::dropout_mask_kernel,
+    .cpu = {.run = cpu::dropout_mask_kernel, .workspace = cpu::dropout_mask_workspace},
     .draws_random = true,
 });
-
-const KernelNoteRegistration kRandNote({cpu::rand_kernel, cpu::randn_kernel},
-                                       {.dtypes = "Floating", .served_by = "Highway"});
-const KernelNoteRegistration kRandintNote({cpu::randint_kernel},
-                                          {.dtypes = "Integers", .served_by = "Highway"});
-const KernelNoteRegistration kDropoutMaskNote({cpu::dropout_mask_kernel},
-                                              {.dtypes = "bool", .served_by = "Highway"});
-const KernelNoteRegistration kRandpermNote(
-    {cpu::randperm_kernel},
-    {.dtypes = "Integers", .why_no_cuda = "it shuffles on the CPU, and the result is copied"});
 
 // A product and not a selection, so that dropping an element never hides a NaN.
 const Elementwise kDropout("apply_dropout", Typing::kFloating,

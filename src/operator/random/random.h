@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/layout.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/layout.h"
 
 /// How a draw becomes values. The kernels of every device must give these very bits.
 ///
@@ -20,6 +20,8 @@ struct RandomFloatAttrs {
   DType dtype;
   Device device;
   AxisOrder order;
+
+  bool operator==(const RandomFloatAttrs&) const = default;
 };
 
 /// The output is row-major int64, and `low < high`.
@@ -28,6 +30,8 @@ struct RandintAttrs {
   Device device;
   std::int64_t low;
   std::int64_t high;
+
+  bool operator==(const RandintAttrs&) const = default;
 };
 
 /// The output is bool, and dense in `order`.
@@ -37,12 +41,16 @@ struct DropoutMaskAttrs {
   AxisOrder order;
   /// The probability of dropping an element, times 2^32 and rounded: from 0 to 2^32.
   std::int64_t threshold;
+
+  bool operator==(const DropoutMaskAttrs&) const = default;
 };
 
 /// The output is a vector of `count` int64.
 struct RandpermAttrs {
   Dim count;
   Device device;
+
+  bool operator==(const RandpermAttrs&) const = default;
 };
 
 namespace cpu {
@@ -60,6 +68,8 @@ void dropout_mask_kernel(const KernelCall& call);
 /// `fill_permutation`. That is sequential, so it always runs on a CPU device and needs no other
 /// kernel.
 void randperm_kernel(const KernelCall& call);
+
+std::int64_t dropout_mask_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

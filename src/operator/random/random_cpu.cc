@@ -9,7 +9,7 @@
 #include "core/philox.h"
 #include "operator/random/distributions.h"
 #include "operator/random/random.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operator/random/random_cpu.cc"
@@ -226,14 +226,6 @@ void sample(const KernelCall& call, Sampler sampler) {
 }
 
 // A mask takes its input's layout, which for images is not row-major.
-const WorkspaceRegistration kMaskWorkspace(DeviceType::kCpu, dropout_mask_kernel,
-                                           [](const KernelCall& call, Device /*device*/) {
-                                             const Buffer& mask = call.outputs[0];
-                                             return is_dense(mask.sizes, mask.strides)
-                                                        ? 0
-                                                        : engine::MemoryPool::capacity_for(
-                                                              mask.numel() * itemsize(mask.dtype));
-                                           });
 
 }  // namespace
 }  // namespace cpu
@@ -255,6 +247,12 @@ void cpu::randperm_kernel(const KernelCall& call) {
   const Buffer& output = call.outputs[0];
   fill_permutation({output.data<std::int64_t>(), static_cast<std::size_t>(output.numel())},
                    call.draw.seed, call.draw.offset);
+}
+
+std::int64_t cpu::dropout_mask_workspace(const KernelCall& call, Device /*device*/) {
+  const Buffer& mask = call.outputs[0];
+  if (is_dense(mask.sizes, mask.strides)) return 0;
+  return engine::MemoryPool::capacity_for(mask.numel() * itemsize(mask.dtype));
 }
 
 }  // namespace plait

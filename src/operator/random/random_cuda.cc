@@ -3,7 +3,7 @@
 #include "backend/cuda/scratch_array.h"
 #include "core/fail.h"
 #include "operator/random/random.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -46,14 +46,11 @@ void dropout_mask_kernel(const KernelCall& call) {
   sample(call, "DropoutMask, i64", 4, call.attrs<DropoutMaskAttrs>().threshold);
 }
 
-const KernelRegistration kRand(DeviceType::kCuda, cpu::rand_kernel,
-                               {.kernel = rand_kernel, .served_by = "NVRTC"});
-const KernelRegistration kRandn(DeviceType::kCuda, cpu::randn_kernel,
-                                {.kernel = randn_kernel, .served_by = "NVRTC"});
-const KernelRegistration kRandint(DeviceType::kCuda, cpu::randint_kernel,
-                                  {.kernel = randint_kernel, .served_by = "NVRTC"});
-const KernelRegistration kDropoutMask(DeviceType::kCuda, cpu::dropout_mask_kernel,
-                                      {.kernel = dropout_mask_kernel, .served_by = "NVRTC"});
+const KernelRegistration kRand(DeviceType::kCuda, {"rand"}, {.run = rand_kernel});
+const KernelRegistration kRandn(DeviceType::kCuda, {"randn"}, {.run = randn_kernel});
+const KernelRegistration kRandint(DeviceType::kCuda, {"randint"}, {.run = randint_kernel});
+const KernelRegistration kDropoutMask(DeviceType::kCuda, {"dropout_mask"},
+                                      {.run = dropout_mask_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -6,13 +6,12 @@
 #include "core/fail.h"
 #include "operator/linalg/matmul.h"
 #include "plait/autocast.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/linear.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -98,7 +97,7 @@ void infer_backward(Inference& call) {
 const Operator kBackward({
     .name = "recurrence_backward",
     .infer = infer_backward,
-    .cpu_kernel = cpu::recurrence_backward_kernel,
+    .cpu = {.run = cpu::recurrence_backward_kernel, .workspace = cpu::recurrence_workspace},
 });
 
 TensorList recurrence_gradient(const GradientCall& call) {
@@ -125,16 +124,12 @@ TensorList recurrence_gradient(const GradientCall& call) {
 const Operator kRecurrence({
     .name = "recurrence",
     .infer = infer_recurrence,
-    .cpu_kernel = cpu::recurrence_kernel,
+    .cpu = {.run = cpu::recurrence_kernel, .workspace = cpu::recurrence_workspace},
     .gradient = recurrence_gradient,
     .composed = composed_recurrence,
-    .products = [](Inputs inputs,
-                   const Shape& result) { return inputs[kProjected].size() * result[2]; },
+    .multiply_adds = [](std::span<const Shape> inputs,
+                        const Shape& result) { return inputs[kProjected].numel() * result[2]; },
 });
-
-const KernelNoteRegistration kNote({cpu::recurrence_kernel, cpu::recurrence_backward_kernel},
-                                   {.dtypes = "float32 and float64",
-                                    .served_by = "Highway, on weights packed once for all steps"});
 
 void expect_shape(std::string_view role, const Tensor& x, const Shape& shape) {
   if (x.defined() && x.shape() != shape) {

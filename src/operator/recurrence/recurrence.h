@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "plait/extension/kernel.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 /// The part of an LSTM or a GRU that must go one step at a time. Below, there are T steps, B
 /// sequences, H hidden units and G gates: 4 for an LSTM, and 3 for a GRU.
@@ -31,6 +31,8 @@ struct RecurrenceAttrs {
   bool is_reversed;
 
   [[nodiscard]] std::int64_t gates() const { return is_lstm ? 4 : 3; }
+
+  bool operator==(const RecurrenceAttrs&) const = default;
 };
 
 /// The places of the kernels' operands. All are row-major, and all but `kActive` share float32 or
@@ -61,6 +63,8 @@ namespace cpu {
 void recurrence_kernel(const KernelCall& call);
 /// It may treat subnormal numbers as zero.
 void recurrence_backward_kernel(const KernelCall& call);
+
+std::int64_t recurrence_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

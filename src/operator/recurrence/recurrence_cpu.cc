@@ -8,7 +8,7 @@
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
 #include "operator/recurrence/steps.h"
-#include "tensor/workspace.h"
+#include "plait/extension/kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operator/recurrence/recurrence_cpu.cc"
@@ -375,10 +375,9 @@ void cpu::recurrence_backward_kernel(const KernelCall& call) {
   HWY_DYNAMIC_DISPATCH(run_recurrence_backward)(call);
 }
 
-namespace {
-
-/// The packed weight and one step's sums, each padded by at most a strip's width.
-std::int64_t workspace(const KernelCall& call, Device /*device*/) {
+namespace {}  // namespace
+std::int64_t cpu::recurrence_workspace(const KernelCall& call, Device /*device*/) {
+  // The packed weight and one step's sums, each padded by at most a strip's width.
   constexpr std::int64_t kWidestStrip = 32;
   const Buffer& weight = call.inputs[recurrence::kWeight];
   const std::int64_t row_bytes = (weight.size(1) + kWidestStrip) * itemsize(weight.dtype);
@@ -386,9 +385,5 @@ std::int64_t workspace(const KernelCall& call, Device /*device*/) {
          engine::MemoryPool::capacity_for(5 * call.outputs[0].size(1) * row_bytes);
 }
 
-const WorkspaceRegistration kForward(DeviceType::kCpu, cpu::recurrence_kernel, workspace);
-const WorkspaceRegistration kBackward(DeviceType::kCpu, cpu::recurrence_backward_kernel, workspace);
-
-}  // namespace
 }  // namespace plait
 #endif

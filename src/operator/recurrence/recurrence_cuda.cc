@@ -5,7 +5,7 @@
 #include "backend/cuda/launch.h"
 #include "core/fail.h"
 #include "operator/recurrence/steps.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -89,11 +89,9 @@ void backward_kernel(const KernelCall& call) {
   call.outputs[0].dtype == float32 ? backward<float>(call) : backward<double>(call);
 }
 
-constexpr std::string_view kServedBy = "cuBLASLt and NVRTC, once each for every step";
-const KernelRegistration kForward(DeviceType::kCuda, cpu::recurrence_kernel,
-                                  {.kernel = forward_kernel, .served_by = kServedBy});
-const KernelRegistration kBackward(DeviceType::kCuda, cpu::recurrence_backward_kernel,
-                                   {.kernel = backward_kernel, .served_by = kServedBy});
+const KernelRegistration kForward(DeviceType::kCuda, {"recurrence"}, {.run = forward_kernel});
+const KernelRegistration kBackward(DeviceType::kCuda, {"recurrence_backward"},
+                                   {.run = backward_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -1,11 +1,10 @@
 #include "core/fail.h"
 #include "operator/recurrence/recurrence.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -13,6 +12,8 @@ namespace {
 
 struct StepsAttrs {
   Dim steps;
+
+  bool operator==(const StepsAttrs&) const = default;
 };
 
 void steps_within_kernel(const KernelCall& call) {
@@ -39,7 +40,7 @@ const Operator kStepsWithin({
           call.add_output({call.attrs<StepsAttrs>().steps, call.shape(0)[0]}, bool_);
           call.set_can_fail();
         },
-    .cpu_kernel = steps_within_kernel,
+    .cpu = {.run = steps_within_kernel},
     .composed = [](Inputs inputs, const Attributes& attributes) -> TensorList {
       const Dim count = attributes.as<StepsAttrs>().steps + 1;
       const Tensor allowed = arange(count, {.device = inputs[0].device()});
@@ -48,8 +49,6 @@ const Operator kStepsWithin({
       return {expand_dims(slice(allowed, 0, {.stop = -1}), 1) < lengths};
     },
 });
-
-const KernelNoteRegistration kStepsWithinNote({steps_within_kernel}, {.dtypes = "int64"});
 
 }  // namespace
 

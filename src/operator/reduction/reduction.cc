@@ -4,13 +4,12 @@
 
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
 #include "tensor/autocast.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -142,9 +141,21 @@ TensorList extreme_gradient(const GradientCall& call) {
   return {where(wins, with_axes_kept(call, call.grad()) / ties, 0)};
 }
 
-OperatorSpec reduction(std::string_view name, decltype(OperatorSpec::gradient) gradient,
-                       Kernel kernel = cpu::reduce_kernel) {
-  return {.name = name, .infer = infer_reduction, .cpu_kernel = kernel, .gradient = gradient};
+bool reads_in_order(const KernelCall& call) {
+  return reduction_extents(call).inner <= cpu::kWidestReadInOrder;
+}
+
+OperatorSpec reduction(std::string_view name, decltype(OperatorSpec::gradient) gradient) {
+  return {.name = name,
+          .infer = infer_reduction,
+          .cpu = {.run = cpu::reduce_kernel,
+                  .fusions = {.with_prologue = cpu::fused_reduce_kernel,
+                              .suits_prologue = reads_in_order}},
+          .gradient = gradient};
+}
+
+OperatorSpec search(std::string_view name) {
+  return {.name = name, .infer = infer_reduction, .cpu = {.run = cpu::arg_reduce_kernel}};
 }
 
 /// For a result that can be far larger than any element.
@@ -158,10 +169,8 @@ const Operator kMean(reduction("mean", mean_gradient));
 const Operator kProd(needing_range(reduction("prod", prod_gradient)));
 const Operator kMax(reduction("max", extreme_gradient));
 const Operator kMin(reduction("min", extreme_gradient));
-const Operator kArgMax(reduction("argmax", nullptr, cpu::arg_reduce_kernel));
-const Operator kArgMin(reduction("argmin", nullptr, cpu::arg_reduce_kernel));
-
-const KernelNoteRegistration kNote({cpu::reduce_kernel, cpu::arg_reduce_kernel}, {.dtypes = "All"});
+const Operator kArgMax(search("argmax"));
+const Operator kArgMin(search("argmin"));
 
 Ints sorted_axes(std::string_view caller, const Tensor& x, const Axes& axis) {
   Ints axes = naming_errors(caller, [&] { return axis.resolve(x.ndim()); });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/line_extents.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 namespace plait {
 
@@ -12,6 +12,8 @@ struct ReductionAttrs {
   /// Non-negative and rising.
   Ints axes;
   bool keepdims = false;
+
+  bool operator==(const ReductionAttrs&) const = default;
 };
 
 /// Those of the input, whose lines are reduced. The output is the row-major `(outer, inner)`.

@@ -5,7 +5,7 @@
 #include "backend/cuda/tiling.h"
 #include "core/element.h"
 #include "operator/reduction/reduction.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -97,10 +97,10 @@ void reduce_kernel(const KernelCall& call) {
              output, reducer == Reducer::kMean ? static_cast<double>(extents.length) : 1);
 }
 
-const KernelRegistration kReduce(DeviceType::kCuda, cpu::reduce_kernel,
-                                 {.kernel = reduce_kernel, .served_by = "NVRTC"});
-const KernelRegistration kArgReduce(DeviceType::kCuda, cpu::arg_reduce_kernel,
-                                    {.kernel = reduce_kernel, .served_by = "NVRTC"});
+const KernelRegistration kReduce(DeviceType::kCuda, {"sum", "mean", "prod", "max", "min"},
+                                 {.run = reduce_kernel});
+const KernelRegistration kArgReduce(DeviceType::kCuda, {"argmax", "argmin"},
+                                    {.run = reduce_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

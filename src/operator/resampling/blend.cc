@@ -3,9 +3,8 @@
 #include <numeric>
 
 #include "core/element.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 
 namespace plait {
 namespace {
@@ -13,6 +12,8 @@ namespace {
 struct BlendAttrs {
   int axis;
   Taps taps;
+
+  bool operator==(const BlendAttrs&) const = default;
 };
 
 const Operator kBlend({
@@ -25,15 +26,12 @@ const Operator kBlend({
           call.require_layout(0);
           call.add_output(std::move(shape), call.common_float_dtype({0}));
         },
-    .cpu_kernel = cpu::blend_kernel,
+    .cpu = {.run = cpu::blend_kernel, .widens_halves = true},
     .gradient = [](const GradientCall& call) -> TensorList {
       const auto& [axis, taps] = call.attrs<BlendAttrs>();
       return {blend(call.grad(), axis, taps.transposed())};
     },
-    .widens_halves = true,
 });
-
-const KernelNoteRegistration kNote({cpu::blend_kernel}, {.dtypes = "Floating"});
 
 }  // namespace
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "plait/extension/kernel.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 namespace plait {
 
@@ -19,6 +19,8 @@ struct Taps {
 
   [[nodiscard]] std::int64_t result_length() const { return std::ssize(starts) - 1; }
   [[nodiscard]] Taps transposed() const;
+
+  bool operator==(const Taps&) const = default;
 };
 
 /// Applies `taps` along one axis of a floating tensor. The result is row-major.

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/tiling.h"
 #include "operator/resampling/blend.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -19,8 +19,7 @@ void blend_kernel(const KernelCall& call) {
          extents.source, extents.result, extents.inner / width);
 }
 
-const KernelRegistration kBlend(DeviceType::kCuda, cpu::blend_kernel,
-                                {.kernel = blend_kernel, .served_by = "NVRTC"});
+const KernelRegistration kBlend(DeviceType::kCuda, {"blend"}, {.run = blend_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

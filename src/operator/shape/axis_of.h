@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "core/fail.h"
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 #include "plait/tensor.h"
 
 namespace plait {

@@ -3,9 +3,8 @@
 #include "backend/cpu/copy.h"
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -42,7 +41,8 @@ const Operator kConcat({
           }
           call.add_output(shape, dtype, order);
         },
-    .cpu_kernel = cpu::concat_kernel,
+    .cpu = {.run = cpu::concat_kernel,
+            .fusions = {.writes_layout = [](const Buffer& /*output*/) { return true; }}},
     .gradient =
         [](const GradientCall& call) {
           const int axis = call.attrs<ConcatAttrs>().axis;
@@ -51,8 +51,6 @@ const Operator kConcat({
           return split_lengths(call.grad(), lengths, axis);
         },
 });
-
-const KernelNoteRegistration kNote({cpu::concat_kernel}, {.dtypes = "All"});
 
 }  // namespace
 

@@ -1,14 +1,16 @@
 #pragma once
 
-#include "core/layout.h"
+#include "plait/extension/kernel.h"
+#include "plait/extension/layout.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 namespace plait {
 
 struct ConcatAttrs {
   int axis;
   AxisOrder order;
+
+  bool operator==(const ConcatAttrs&) const = default;
 };
 
 /// `concat`, with the result's layout given.

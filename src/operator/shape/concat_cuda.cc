@@ -1,15 +1,13 @@
 #include "backend/cuda/evaluate.h"
 #include "operator/shape/concat.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
 
 void concat_kernel(const KernelCall& call) { concatenate_with(copy, call); }
 
-const KernelRegistration kConcat(DeviceType::kCuda, cpu::concat_kernel,
-                                 {.kernel = concat_kernel,
-                                  .served_by = "NVRTC, a launch for each piece"});
+const KernelRegistration kConcat(DeviceType::kCuda, {"concat"}, {.run = concat_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/copy.h"
-#include "tensor/invoke.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -13,10 +13,14 @@ namespace {
 
 struct ShapeAttrs {
   Shape shape;
+
+  bool operator==(const ShapeAttrs&) const = default;
 };
 
 struct PermuteAttrs {
   Ints axes;
+
+  bool operator==(const PermuteAttrs&) const = default;
 };
 
 /// `requested`, with its -1 worked out.

@@ -6,9 +6,10 @@
 #include "operator/shape/axis_of.h"
 #include "operator/shape/concat.h"
 #include "operator/shape/slice_argument.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/invoke.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -19,11 +20,15 @@ struct SliceAttrs {
   Dim start;
   Dim length;
   std::int64_t step = 1;
+
+  bool operator==(const SliceAttrs&) const = default;
 };
 
 struct SplitAttrs {
   int axis;
   Shape lengths;
+
+  bool operator==(const SplitAttrs&) const = default;
 };
 
 void add_slice(Inference& call, const SliceAttrs& range) {

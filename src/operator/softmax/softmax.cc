@@ -6,11 +6,10 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/softmax.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/reduction.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -44,17 +43,15 @@ TensorList composed_backward(Inputs inputs, const Attributes& attributes) {
 const Operator kSoftmaxBackward({
     .name = "softmax_backward",
     .infer = infer_backward,
-    .cpu_kernel = cpu::softmax_backward_kernel,
+    .cpu = {.run = cpu::softmax_backward_kernel, .widens_halves = true},
     .composed = composed_backward<false>,
-    .widens_halves = true,
 });
 
 const Operator kLogSoftmaxBackward({
     .name = "log_softmax_backward",
     .infer = infer_backward,
-    .cpu_kernel = cpu::log_softmax_backward_kernel,
+    .cpu = {.run = cpu::log_softmax_backward_kernel, .widens_halves = true},
     .composed = composed_backward<true>,
-    .widens_halves = true,
 });
 
 template <const Operator& kBackward>
@@ -65,24 +62,18 @@ TensorList gradient(const GradientCall& call) {
 const Operator kSoftmax({
     .name = "softmax",
     .infer = infer_softmax,
-    .cpu_kernel = cpu::softmax_kernel,
+    .cpu = {.run = cpu::softmax_kernel, .widens_halves = true},
     .gradient = gradient<kSoftmaxBackward>,
-    .widens_halves = true,
     .autocast = Autocast::kFloat32,
 });
 
 const Operator kLogSoftmax({
     .name = "log_softmax",
     .infer = infer_softmax,
-    .cpu_kernel = cpu::log_softmax_kernel,
+    .cpu = {.run = cpu::log_softmax_kernel, .widens_halves = true},
     .gradient = gradient<kLogSoftmaxBackward>,
-    .widens_halves = true,
     .autocast = Autocast::kFloat32,
 });
-
-const KernelNoteRegistration kNote({cpu::softmax_kernel, cpu::log_softmax_kernel,
-                                    cpu::softmax_backward_kernel, cpu::log_softmax_backward_kernel},
-                                   {.dtypes = "Floating", .served_by = "Highway"});
 
 Tensor along_axis(const Operator& op, const Tensor& input, std::int64_t dim) {
   const bool is_scalar = input.ndim() == 0;

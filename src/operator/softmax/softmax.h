@@ -1,13 +1,15 @@
 #pragma once
 
 #include "backend/line_extents.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 namespace plait {
 
 struct SoftmaxAttrs {
   /// Non-negative.
   int axis;
+
+  bool operator==(const SoftmaxAttrs&) const = default;
 };
 
 /// All operands of these kernels have one shape and one floating dtype, and are dense in one order.

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/tiling.h"
 #include "operator/softmax/softmax.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -32,14 +32,12 @@ void backward(const KernelCall& call) {
   launch_on_lines("softmax_backward", kLog, call, call.inputs[0], call.inputs[1]);
 }
 
-const KernelRegistration kSoftmax(DeviceType::kCuda, cpu::softmax_kernel,
-                                  {.kernel = forward<false>, .served_by = "NVRTC"});
-const KernelRegistration kLogSoftmax(DeviceType::kCuda, cpu::log_softmax_kernel,
-                                     {.kernel = forward<true>, .served_by = "NVRTC"});
-const KernelRegistration kBackward(DeviceType::kCuda, cpu::softmax_backward_kernel,
-                                   {.kernel = backward<false>, .served_by = "NVRTC"});
-const KernelRegistration kLogBackward(DeviceType::kCuda, cpu::log_softmax_backward_kernel,
-                                      {.kernel = backward<true>, .served_by = "NVRTC"});
+const KernelRegistration kSoftmax(DeviceType::kCuda, {"softmax"}, {.run = forward<false>});
+const KernelRegistration kLogSoftmax(DeviceType::kCuda, {"log_softmax"}, {.run = forward<true>});
+const KernelRegistration kBackward(DeviceType::kCuda, {"softmax_backward"},
+                                   {.run = backward<false>});
+const KernelRegistration kLogBackward(DeviceType::kCuda, {"log_softmax_backward"},
+                                      {.run = backward<true>});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -4,13 +4,12 @@
 #include "operator/elementwise/traced_number.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/cumulative.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/sorting.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
 #include "tensor/symbolic/record.h"
 
 namespace plait {
@@ -27,7 +26,7 @@ const Operator kSort({
           call.add_output(shape, int64);
           call.keep_output(1);
         },
-    .cpu_kernel = cpu::sort_kernel,
+    .cpu = {.run = cpu::sort_kernel},
     .gradient = [](const GradientCall& call) -> TensorList {
       const Tensor grad = call.grad();
       const Tensor zero = zeros(call.input_shape(0), {grad.dtype(), grad.device()});
@@ -43,13 +42,8 @@ const Operator kSearch({
           call.require_layout(1);
           call.add_output(call.shape(1), int64);
         },
-    .cpu_kernel = cpu::search_kernel,
+    .cpu = {.run = cpu::search_kernel},
 });
-
-const KernelNoteRegistration kSortNote({cpu::sort_kernel},
-                                       {.dtypes = "All",
-                                        .served_by = "A radix sort, or a heap for a few of many"});
-const KernelNoteRegistration kSearchNote({cpu::search_kernel}, {.dtypes = "All"});
 
 /// The values and their positions. Without a count, it gives them all.
 std::pair<Tensor, Tensor> sorted(std::string_view caller, const Tensor& x, std::int64_t axis,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// The primitives behind sorting and searching. Operands are row-major and of any dtype, and their
 /// order is that of the keys in sort_args.cuh.
@@ -10,10 +10,14 @@ struct SortAttrs {
   /// How many of each line to give, at most its length.
   Dim count;
   bool descending = false;
+
+  bool operator==(const SortAttrs&) const = default;
 };
 
 struct SearchAttrs {
   bool after_equals = false;
+
+  bool operator==(const SearchAttrs&) const = default;
 };
 
 namespace cpu {

@@ -6,7 +6,7 @@
 #include "core/fail.h"
 #include "operator/sorting/sort.h"
 #include "operator/sorting/sort_args.cuh"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -53,10 +53,8 @@ void search_kernel(const KernelCall& call) {
          call.outputs[0].address);
 }
 
-const KernelRegistration kSort(DeviceType::kCuda, cpu::sort_kernel,
-                               {.kernel = sort_kernel, .served_by = "NVRTC: a merge sort"});
-const KernelRegistration kSearch(DeviceType::kCuda, cpu::search_kernel,
-                                 {.kernel = search_kernel, .served_by = "NVRTC"});
+const KernelRegistration kSort(DeviceType::kCuda, {"sort"}, {.run = sort_kernel});
+const KernelRegistration kSearch(DeviceType::kCuda, {"searchsorted"}, {.run = search_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/cpu/threads.h"
-#include "core/layout.h"
+#include "plait/extension/layout.h"
 
 namespace plait::cpu {
 

@@ -1,8 +1,8 @@
 #include "operator/update/multi_tensor.h"
 
 #include "core/fail.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
+#include "plait/extension/invoke.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -19,7 +19,7 @@ const Operator kSumOfSquares({
           for (int i = 0; i < call.input_count(); ++i) require_flat(call, i);
           call.add_output({}, float64);
         },
-    .cpu_kernel = cpu::sum_of_squares_kernel,
+    .cpu = {.run = cpu::sum_of_squares_kernel},
 });
 
 const Operator kScaleInPlace({
@@ -34,11 +34,8 @@ const Operator kScaleInPlace({
             call.mutate(i);
           }
         },
-    .cpu_kernel = cpu::scale_in_place_kernel,
+    .cpu = {.run = cpu::scale_in_place_kernel},
 });
-
-const KernelNoteRegistration kNote({cpu::sum_of_squares_kernel, cpu::scale_in_place_kernel},
-                                   {.dtypes = "Floating", .served_by = "Highway"});
 
 }  // namespace
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "plait/extension/kernel.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 /// Operators over all the elements of a list of tensors, for gradient clipping. Autograd does not
 /// follow them. The tensors are on one device and may have any mix of floating dtypes. A kernel

@@ -2,8 +2,8 @@
 
 #include "core/element.h"
 #include "core/fail.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
+#include "plait/extension/invoke.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -58,7 +58,7 @@ const Operator kSgdUpdate({
     .name = "sgd_update",
     .infer =
         [](Inference& call) { infer_update(call, sgd::kHyperparameterCount, sgd::kMoments, 0); },
-    .cpu_kernel = cpu::sgd_update_kernel,
+    .cpu = {.run = cpu::sgd_update_kernel},
     .skips_on_failure = true,
 });
 
@@ -66,7 +66,7 @@ const Operator kAdamUpdate({
     .name = "adam_update",
     .infer =
         [](Inference& call) { infer_update(call, adam::kHyperparameterCount, adam::kMoments, 2); },
-    .cpu_kernel = cpu::adam_update_kernel,
+    .cpu = {.run = cpu::adam_update_kernel},
     .skips_on_failure = true,
 });
 
@@ -76,7 +76,7 @@ const Operator kRmspropUpdate({
         [](Inference& call) {
           infer_update(call, rmsprop::kHyperparameterCount, rmsprop::kMoments, 1);
         },
-    .cpu_kernel = cpu::rmsprop_update_kernel,
+    .cpu = {.run = cpu::rmsprop_update_kernel},
     .skips_on_failure = true,
 });
 
@@ -86,14 +86,14 @@ const Operator kAdagradUpdate({
         [](Inference& call) {
           infer_update(call, adagrad::kHyperparameterCount, adagrad::kMoments, 1);
         },
-    .cpu_kernel = cpu::adagrad_update_kernel,
+    .cpu = {.run = cpu::adagrad_update_kernel},
     .skips_on_failure = true,
 });
 
 const Operator kBlendUpdate({
     .name = "blend_update",
     .infer = [](Inference& call) { infer_update(call, 1, 0, 0); },
-    .cpu_kernel = cpu::blend_update_kernel,
+    .cpu = {.run = cpu::blend_update_kernel},
     .skips_on_failure = true,
 });
 
@@ -104,14 +104,8 @@ const Operator kUpdateGate({
           if (call.has_input(0)) expect(call, 0, "the gradient scale", float64, {});
           call.add_output({}, float64);
         },
-    .cpu_kernel = cpu::update_gate_kernel,
+    .cpu = {.run = cpu::update_gate_kernel},
 });
-
-const KernelNoteRegistration kUpdateNote({cpu::sgd_update_kernel, cpu::adam_update_kernel,
-                                          cpu::rmsprop_update_kernel, cpu::adagrad_update_kernel,
-                                          cpu::blend_update_kernel},
-                                         {.dtypes = "Floating", .served_by = "Highway"});
-const KernelNoteRegistration kUpdateGateNote({cpu::update_gate_kernel}, {.dtypes = "float64"});
 
 }  // namespace
 

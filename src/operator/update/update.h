@@ -1,8 +1,8 @@
 #pragma once
 
 #include "operator/update/hyperparameters.cuh"
+#include "plait/extension/kernel.h"
 #include "plait/tensor.h"
-#include "tensor/kernel.h"
 
 /// The operators that update many parameters in place, in one pass. They have no attributes and no
 /// outputs. If any input has failed they change nothing.

@@ -10,7 +10,7 @@
 #include "operator/update/batch_args.cuh"
 #include "operator/update/multi_tensor.h"
 #include "operator/update/update.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -114,22 +114,21 @@ void scale_in_place_kernel(const KernelCall& call) {
   }
 }
 
-const KernelRegistration kSgdUpdate(DeviceType::kCuda, cpu::sgd_update_kernel,
-                                    {.kernel = sgd_update_kernel, .served_by = "NVRTC"});
-const KernelRegistration kAdamUpdate(DeviceType::kCuda, cpu::adam_update_kernel,
-                                     {.kernel = adam_update_kernel, .served_by = "NVRTC"});
-const KernelRegistration kRmspropUpdate(DeviceType::kCuda, cpu::rmsprop_update_kernel,
-                                        {.kernel = rmsprop_update_kernel, .served_by = "NVRTC"});
-const KernelRegistration kAdagradUpdate(DeviceType::kCuda, cpu::adagrad_update_kernel,
-                                        {.kernel = adagrad_update_kernel, .served_by = "NVRTC"});
-const KernelRegistration kBlendUpdate(DeviceType::kCuda, cpu::blend_update_kernel,
-                                      {.kernel = blend_update_kernel, .served_by = "NVRTC"});
-const KernelRegistration kUpdateGate(DeviceType::kCuda, cpu::update_gate_kernel,
-                                     {.kernel = update_gate_kernel, .served_by = "NVRTC"});
-const KernelRegistration kSumOfSquares(DeviceType::kCuda, cpu::sum_of_squares_kernel,
-                                       {.kernel = sum_of_squares_kernel, .served_by = "NVRTC"});
-const KernelRegistration kScaleInPlace(DeviceType::kCuda, cpu::scale_in_place_kernel,
-                                       {.kernel = scale_in_place_kernel, .served_by = "NVRTC"});
+const KernelRegistration kSgdUpdate(DeviceType::kCuda, {"sgd_update"}, {.run = sgd_update_kernel});
+const KernelRegistration kAdamUpdate(DeviceType::kCuda, {"adam_update"},
+                                     {.run = adam_update_kernel});
+const KernelRegistration kRmspropUpdate(DeviceType::kCuda, {"rmsprop_update"},
+                                        {.run = rmsprop_update_kernel});
+const KernelRegistration kAdagradUpdate(DeviceType::kCuda, {"adagrad_update"},
+                                        {.run = adagrad_update_kernel});
+const KernelRegistration kBlendUpdate(DeviceType::kCuda, {"blend_update"},
+                                      {.run = blend_update_kernel});
+const KernelRegistration kUpdateGate(DeviceType::kCuda, {"update_gate"},
+                                     {.run = update_gate_kernel});
+const KernelRegistration kSumOfSquares(DeviceType::kCuda, {"sum_of_squares"},
+                                       {.run = sum_of_squares_kernel});
+const KernelRegistration kScaleInPlace(DeviceType::kCuda, {"scale_in_place"},
+                                       {.run = scale_in_place_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

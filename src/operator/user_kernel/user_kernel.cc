@@ -6,9 +6,9 @@
 #include "core/listing.h"
 #include "engine/host.h"
 #include "plait/cuda_kernel.h"
-#include "tensor/invoke.h"
-#include "tensor/kernel_note.h"
-#include "tensor/recorder.h"
+#include "plait/extension/invoke.h"
+#include "tensor/tape.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -32,11 +32,8 @@ void infer_user_kernel(Inference& call) {
 const Operator kUserKernel({
     .name = "cuda_kernel",
     .infer = infer_user_kernel,
-    .cpu_kernel = cpu::user_kernel,
+    .cpu = {.run = cpu::user_kernel},
 });
-
-const KernelNoteRegistration kNote({cpu::user_kernel}, {.dtypes = "Those of its parameters",
-                                                        .served_by = "None: it is `cuda.Kernel`"});
 
 /// An `extern "C"` symbol tells nothing of its parameters, so a template is instantiated on the
 /// kernel's type, whose symbol does.

@@ -4,7 +4,7 @@
 
 #include "backend/cuda_backend.h"
 #include "operator/user_kernel/parameter.h"
-#include "tensor/kernel.h"
+#include "plait/extension/kernel.h"
 
 /// The operator behind `cuda::Kernel`. It has no outputs. Its inputs are a dense row-major tensor,
 /// or none, for each pointer parameter, and it mutates those that are written.
@@ -25,6 +25,8 @@ struct UserKernelAttrs {
   /// For the parameters that are not pointers.
   std::vector<cuda::PackedNumber> numbers;
   cuda::LaunchSizes sizes;
+
+  bool operator==(const UserKernelAttrs&) const = default;
 };
 
 namespace cpu {

@@ -1,7 +1,7 @@
 #include "backend/cuda/launch.h"
 #include "core/fail.h"
 #include "operator/user_kernel/user_kernel.h"
-#include "tensor/operator.h"
+#include "plait/extension/operator.h"
 
 namespace plait::cuda {
 namespace {
@@ -30,9 +30,7 @@ void user_kernel(const KernelCall& call) {
   launch_source(program.key, [&] { return program.source; }, shape_of(attrs.sizes), arguments);
 }
 
-const KernelRegistration kUserKernel(DeviceType::kCuda, cpu::user_kernel,
-                                     {.kernel = user_kernel,
-                                      .served_by = "NVRTC, from your source"});
+const KernelRegistration kUserKernel(DeviceType::kCuda, {"cuda_kernel"}, {.run = user_kernel});
 
 }  // namespace
 }  // namespace plait::cuda

@@ -19,7 +19,7 @@ std::map<std::string_view, const Function*>& functions() {
 /// What `invoke` has seen of the call that this thread infers.
 struct Notes {
   std::vector<std::shared_ptr<Storage>> written;
-  Dim products = 0;
+  Dim multiply_adds = 0;
   bool draws_random = false;
 };
 thread_local Notes notes;
@@ -102,13 +102,13 @@ Inferred Call::infer(std::span<const ValueType> inputs, const DimValues& dims) c
   for (const std::shared_ptr<Storage>& storage : notes.written) {
     if (const int place = place_of(storage); place >= 0) inferred.writes.push_back(place);
   }
-  inferred.flops = notes.products * 2;
+  inferred.flops = notes.multiply_adds * 2;
   inferred.draws_random = notes.draws_random;
   return inferred;
 }
 
 void note_write(const Tensor& target) { notes.written.push_back(target.impl().storage); }
 void note_draw() { notes.draws_random = true; }
-void note_products(Dim count) { notes.products = notes.products + count; }
+void note_multiply_adds(Dim count) { notes.multiply_adds = notes.multiply_adds + count; }
 
 }  // namespace plait::sym

@@ -66,7 +66,7 @@ struct Call {
 
 /// For `invoke`, while a call is inferred.
 void note_write(const Tensor& target);
-void note_products(Dim count);
+void note_multiply_adds(Dim count);
 void note_draw();
 
 }  // namespace plait::sym

@@ -2,22 +2,56 @@
 
 #include <utility>
 
+#include "core/fail.h"
+#include "tensor/invocation.h"
+#include "tensor/symbolic/call.h"
+
 namespace plait::sym {
 namespace {
 
-thread_local Phase current_phase = Phase::kRunning;
+/// Public functions become nodes before they reach `invoke`, so whatever gets there is none.
+class RecordingMode final : public Mode {
+ public:
+  Outputs handle(Invocation& call) override {
+    fail(ErrorKind::kRuntime, "trace: {} cannot be part of a graph", call.op.name);
+  }
+};
+
+/// Runs shape rules alone.
+class InferringMode final : public Mode {
+ public:
+  Outputs handle(Invocation& call) override {
+    auto [outputs, written_inputs] = call.describe_on_symbols();
+    for (const int index : written_inputs) note_write(call.inputs[index]);
+    if (call.op.draws_random) note_draw();
+    if (call.op.multiply_adds != nullptr) {
+      std::vector<Shape> shapes;
+      for (const Tensor& x : call.inputs) shapes.push_back(x.defined() ? x.shape() : Shape());
+      note_multiply_adds(call.op.multiply_adds(shapes, outputs[0].shape()));
+    }
+    return std::move(outputs);
+  }
+};
+
+constinit RecordingMode recording;
+constinit InferringMode inferring;
+constexpr std::array<Mode*, 3> kModeOfPhase = {nullptr, &recording, &inferring};
 
 }  // namespace
 
-Phase phase() { return current_phase; }
+Phase phase() {
+  const Mode* mode = mode_at(Level::kSymbols);
+  if (mode == nullptr) return Phase::kRunning;
+  return mode == &recording ? Phase::kRecording : Phase::kInferring;
+}
 
-PhaseScope::PhaseScope(Phase phase) : outer_(std::exchange(current_phase, phase)) {}
-PhaseScope::~PhaseScope() { current_phase = outer_; }
+PhaseScope::PhaseScope(Phase phase)
+    : ModeScope(Level::kSymbols, kModeOfPhase.at(static_cast<std::size_t>(phase))) {}
 
 Tensor placeholder(const ValueType& type) {
   check_shape(type.shape);
   return Tensor(std::make_shared<TensorImpl>(
-      std::make_shared<Storage>(Device(), 0, Backing::kSymbolic), type.dtype,
+      std::make_shared<Storage>(Device(), 0, Backing::kNone), type.dtype,
       Geometry{.shape = type.shape, .strides = Ints(type.shape.size(), 0)}));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "tensor/modes.h"
 #include "tensor/tensor_impl.h"
 
 /// Symbols: tensors that have a shape and a dtype, and neither values, a layout nor a device.
@@ -22,15 +23,10 @@ enum class Phase : std::uint8_t {
 
 Phase phase();
 
-class PhaseScope {
+/// Sets this thread's phase for a scope.
+class PhaseScope : ModeScope {
  public:
   explicit PhaseScope(Phase phase);
-  ~PhaseScope();
-  PhaseScope(const PhaseScope&) = delete;
-  PhaseScope& operator=(const PhaseScope&) = delete;
-
- private:
-  Phase outer_;
 };
 
 struct ValueType {
@@ -40,7 +36,7 @@ struct ValueType {
 
 inline ValueType type_of(const Tensor& x) { return {x.dtype(), x.shape()}; }
 inline bool has_no_values(const Tensor& x) {
-  return x.defined() && x.impl().storage->backing == Backing::kSymbolic;
+  return x.defined() && x.impl().storage->is_symbolic();
 }
 /// A tensor of that type that has no values, and that no node has made yet.
 Tensor placeholder(const ValueType& type);

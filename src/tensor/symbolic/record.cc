@@ -97,7 +97,7 @@ TensorList add_node(const Function& function, Argument::List arguments, const Te
   std::vector<ValueType> types;
   for (const Tensor& input : inputs) types.push_back(type_of(symbols.emplace_back(capture(input))));
   Call call = {&function, std::move(arguments), !is_grad_enabled(), autocast_dtype()};
-  if (!call.autocast && autocast_scopes() > 0) call.autocast = float32;
+  if (!call.autocast && is_in_autocast_scope()) call.autocast = float32;
   const Inferred inferred = call.infer(types);
 
   const auto node = std::make_shared<Node>(Node::Computation{std::move(call), inferred});

@@ -1,0 +1,62 @@
+"""A run of a function that must change nothing: a static trace, or a forecast.
+
+By default a compiled function simply runs, and nothing here takes part.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from plait.nn.module import Module
+
+# A module's `__dict__` and its list of hooks, each with the objects that it held.
+ModuleSnapshot = tuple[dict[str, Any], tuple[Any, ...], list[Any], tuple[Any, ...]]
+
+
+class Rehearsal:
+    """What Python learns from one such run, and what it must undo."""
+
+    def __init__(self, is_forecast: bool) -> None:
+        self.is_forecast = is_forecast
+        # By id, the modules that it called and those below them.
+        self.modules: dict[int, ModuleSnapshot] = {}
+        # Set by code that a replay would get wrong, such as an optimizer written in Python. The
+        # function then runs on every call, as if it were not static.
+        self.needs_python = False
+        # Its callbacks run when the rehearsal ends.
+        self.undo = contextlib.ExitStack()
+
+
+# By thread. It is empty almost always, which is all that a module's call need look at.
+under_way: dict[int, Rehearsal] = {}
+
+
+def current() -> Rehearsal | None:
+    """This thread's, if any."""
+    return under_way.get(threading.get_ident())
+
+
+@contextlib.contextmanager
+def run(rehearsal: Rehearsal) -> Iterator[None]:
+    """Makes it this thread's for a block."""
+    under_way[threading.get_ident()] = rehearsal
+    try:
+        with rehearsal.undo:
+            yield
+    finally:
+        del under_way[threading.get_ident()]
+
+
+def note_module(module: Module) -> None:
+    """Makes this thread's rehearsal depend on the attributes, modes and hooks of a tree."""
+    rehearsal = current()
+    if rehearsal is None or id(vars(module)) in rehearsal.modules:
+        return
+    for each in module.modules():
+        members = vars(each)
+        snapshot = members, tuple(members.values()), each._hooks, tuple(each._hooks)
+        rehearsal.modules.setdefault(id(members), snapshot)

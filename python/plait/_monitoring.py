@@ -1,0 +1,115 @@
+"""Seeing what a run does: where its time goes, where a NaN comes from, and its curves."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from plait import _C
+from plait._C import Tensor
+
+if TYPE_CHECKING:
+    from plait.kvstore import KVStore
+
+
+@contextlib.contextmanager
+def profile(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
+    """Times the work in a `with` block, waits for it, and prints a table by operator.
+
+    With a `path` it also writes a trace that Perfetto opens, with a row for each stream. On a GPU
+    both show the time taken to launch kernels, and not to run them.
+    """
+    path = "" if path is None else os.fspath(path)
+    _C.begin_profile()
+    try:
+        yield
+    finally:
+        print(_C.end_profile(path))
+
+
+@contextlib.contextmanager
+def detect_nan() -> Iterator[None]:
+    """Makes the first operator that gives a NaN in a `with` block raise, naming itself.
+
+    It waits for each operator, and runs compiled functions eagerly, so it is slow.
+    """
+    _C.enter_nan_check()
+    try:
+        yield
+    finally:
+        _C.leave_nan_check()
+
+
+class Board:
+    """Writes numbers for TensorBoard to plot. It needs tensorboardX, from the extra `board`.
+
+    Args:
+        folder: Where the event files go.
+        start: The step that a resumed run starts at. TensorBoard hides what an earlier run logged
+            from there on.
+        kvstore: Only its rank 0 writes.
+    """
+
+    _SECONDS_BETWEEN_WRITES = 2
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        start: int | None = None,
+        kvstore: KVStore | None = None,
+    ) -> None:
+        try:
+            from tensorboardX import SummaryWriter
+        except ModuleNotFoundError:
+            raise ModuleNotFoundError(
+                "Board needs tensorboardX: pip install tensorboardX"
+            ) from None
+        writes = kvstore is None or kvstore.rank == 0
+        # An absolute path keeps the library from reading a name such as "s3:x" as an address.
+        # It names files by the second, so two boards could share one.
+        options = {"purge_step": start, "flush_secs": 1, "filename_suffix": f".{time.time_ns()}"}
+        self._writer = SummaryWriter(os.path.abspath(folder), **options) if writes else None
+        self._pending: list[tuple[str, Tensor | float, int, float]] = []
+        self._written, self._would_wait = time.monotonic(), False
+        atexit.register(self.close)
+
+    def log(self, step: int, /, **values: Tensor | float) -> None:
+        """Notes one-element tensors or numbers. It waits for a GPU only every few seconds."""
+        for name, value in values.items():
+            if isinstance(value, Tensor) and value.size != 1:
+                raise ValueError(f"Board: {name!r} must have one element, not shape {value.shape}")
+            kept = value.detach().copy() if isinstance(value, Tensor) else float(value)
+            if self._writer is not None:
+                self._pending.append((name, kept, step, time.time()))
+        self._would_wait |= any(
+            isinstance(value, Tensor) and value.device.type != "cpu" for value in values.values()
+        )
+        if not self._would_wait or time.monotonic() - self._written > self._SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Hands what has been noted to a thread, which writes it within a second."""
+        self._written, self._would_wait = time.monotonic(), False
+        if self._writer is None:
+            return
+        pending, self._pending = self._pending, []
+        for name, value, step, moment in pending:
+            self._writer.add_scalar(name, float(value), step, moment)
+
+    def close(self) -> None:
+        """Writes the rest. Leaving a `with` block, or the process, does so too."""
+        atexit.unregister(self.close)
+        self.flush()
+        if self._writer is not None:
+            self._writer.close()
+
+    def __enter__(self) -> Board:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
