@@ -1,6 +1,7 @@
-"""Saves a graph that calls every function, with an input and its results: make.py versionN
+"""Saves a graph that calls many functions, with an input and its results: make.py versionN
 
-Run it once for each version of the format. The files of earlier versions never change.
+Run it once for each version of the format. The files of earlier versions never change. Those in
+released/ call every function of format 1.
 """
 
 import sys
