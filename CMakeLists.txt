@@ -47,7 +47,7 @@ target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_include_directories(plait SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(plait PRIVATE plait_dependencies)
 target_compile_options(plait PRIVATE -fno-semantic-interposition -fno-math-errno)
-target_link_options(plait PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(plait PRIVATE -Wl,-Bsymbolic-functions -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 # Debian's libopenblas.so.0 may lead to the pthread build, so keep the path that was linked.
 set_target_properties(plait PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 

@@ -60,6 +60,9 @@ class BackwardPass {
   /// With no `targets` it accumulates into every leaf; otherwise it captures their gradients.
   BackwardPass(std::vector<Edge> roots, std::vector<Edge> targets)
       : roots_(std::move(roots)), targets_(std::move(targets)) {
+    constexpr std::size_t kFewNodes = 32;
+    nodes_.reserve(kFewNodes);
+    states_.reserve(kFewNodes);
     find_nodes();
     mark_needed();
   }
@@ -227,7 +230,9 @@ class BackwardPass {
   std::vector<Edge> targets_;
   /// Oldest first.
   std::vector<Node*> nodes_;
-  std::unordered_map<const Node*, State> states_;
+  std::unordered_map<const Node*, State, std::hash<const Node*>, std::equal_to<>,
+                     RecyclingAllocator<std::pair<const Node* const, State>>>
+      states_;
   std::multimap<std::int64_t, std::unique_ptr<GradientSync::Round>> rounds_;
 };
 

@@ -18,7 +18,7 @@ class FunctionNode final : public Node {
 
   static TensorList apply(const std::shared_ptr<Function>& function, const TensorList& inputs) {
     Context context;
-    SmallVector<Edge, 2> edges;
+    Edges edges;
     std::vector<std::uint64_t> versions;
     for (const Tensor& input : inputs) {
       edges.push_back(is_grad_enabled() ? edge_of(input) : Edge());

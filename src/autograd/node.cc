@@ -33,12 +33,12 @@ void Node::attach(const Tensor& value) {
 }
 
 void delete_node(Node* node) {
-  thread_local std::vector<Node*>* doomed = nullptr;
+  thread_local SmallVector<Node*, 8>* doomed = nullptr;
   if (doomed != nullptr) {
     doomed->push_back(node);
     return;
   }
-  std::vector<Node*> queue;
+  SmallVector<Node*, 8> queue;
   doomed = &queue;
   delete node;
   while (!queue.empty()) {
@@ -60,7 +60,7 @@ Tensor with_history(const Tensor& value, const Edge& edge) {
 
 SavedValue::SavedValue(const Tensor& value) {
   if (!value.defined()) return;
-  value_ = value.detach();
+  value_ = alias(value, value.impl().geometry);
   // Another library's writes leave no trace in the version.
   if (value.impl().storage->is_shared_outside) value_ = value_.copy();
   version_ = value_.impl().storage->version;

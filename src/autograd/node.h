@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "core/recycling.h"
 #include "plait/tensor.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
@@ -18,6 +19,8 @@ struct Edge {
   std::shared_ptr<Node> node;
   int output = 0;
 };
+
+using Edges = SmallVector<Edge, 3>;
 
 /// What a gradient for some value must look like.
 struct ValueInfo {
@@ -43,6 +46,11 @@ class Node : public std::enable_shared_from_this<Node> {
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
 
+  static void* operator new(std::size_t bytes) {
+    return allocate_recycled(bytes);
+  }  // NOLINT(misc-new-delete-overloads)
+  static void operator delete(void* node, std::size_t bytes) { recycle(node, bytes); }
+
   [[nodiscard]] virtual std::string name() const = 0;
   /// Turns the outputs' gradients, undefined where there is none, into the inputs'.
   virtual TensorList backward(const TensorList& grads, const Needs& needs) = 0;
@@ -62,7 +70,7 @@ class Node : public std::enable_shared_from_this<Node> {
   const std::uint64_t sequence;
   /// Set if a compiled function made it.
   std::shared_ptr<BackwardCompiler> compiler;
-  SmallVector<Edge, 2> inputs;
+  Edges inputs;
   SmallVector<ValueInfo, 1> outputs;
 };
 
@@ -71,7 +79,7 @@ void delete_node(Node* node);
 
 template <class Derived, class... Args>
 std::shared_ptr<Derived> make_node(Args&&... args) {
-  return {new Derived(std::forward<Args>(args)...), delete_node};
+  return {new Derived(std::forward<Args>(args)...), delete_node, RecyclingAllocator<Derived>()};
 }
 
 /// The same elements as `value`, as a tensor whose gradient goes to `edge`.

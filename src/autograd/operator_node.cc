@@ -125,7 +125,7 @@ class OperatorNode final : public Node {
 
   const Operator& op_;
   Attributes attributes_;
-  SmallVector<RecordedInput, 2> operands_;
+  SmallVector<RecordedInput, 3> operands_;
   SmallVector<SavedValue, 1> results_;
 };
 
@@ -138,7 +138,7 @@ class NodeTape final : public Tape {
     if (std::none_of(outputs.begin(), outputs.end(),
                      [](const Tensor& x) { return is_floating(x.dtype()); }))
       return;
-    SmallVector<Edge, 2> edges;
+    Edges edges;
     for (const Tensor& input : inputs) edges.push_back(edge_of(input));
     const auto node = make_node<OperatorNode>(op, inputs, attributes, kept, outputs);
     node->inputs = std::move(edges);

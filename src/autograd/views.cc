@@ -137,7 +137,7 @@ void record_write(const Tensor& target, const Tensor& value) {
   const bool through_view = impl.viewed() != nullptr;
   const Tensor& base = through_view ? impl.base : target;
   // The edges come first: a node must be younger than those that it points at.
-  SmallVector<Edge, 2> edges = {edge_of(base), edge_of(value)};
+  Edges edges = {edge_of(base), edge_of(value)};
   std::shared_ptr<Node> node;
   if (through_view) {
     node = make_node<ViewWrite>(Region(base.impl(), impl));

@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/listing.h"
+#include "core/recycling.h"
 #include "engine/engine.h"
 #include "engine/host.h"
 #include "graph/usage.h"
@@ -49,10 +50,10 @@ std::string describe(const Program& program, const std::vector<View>& views) {
 }  // namespace
 
 Tensor tensor_in(const Binding& memory, const View& view) {
-  return Tensor(std::make_shared<TensorImpl>(
-      memory.storage, view.dtype,
-      Geometry{Shape(view.sizes.begin(), view.sizes.end()), view.strides,
-               view.offset + memory.offset / itemsize(view.dtype)}));
+  return Tensor(
+      make_recycled<TensorImpl>(memory.storage, view.dtype,
+                                Geometry{Shape(view.sizes.begin(), view.sizes.end()), view.strides,
+                                         view.offset + memory.offset / itemsize(view.dtype)}));
 }
 
 Executable::Executable(Program program, std::shared_ptr<SharedMemory> shared)
@@ -82,7 +83,7 @@ Executable::Executable(Program program, std::shared_ptr<SharedMemory> shared)
 void Executable::run_into(std::span<const Binding> inputs,
                           std::span<const std::shared_ptr<Storage>> outputs,
                           std::vector<Variation> variations) const {
-  const auto frame = std::make_shared<Frame>();
+  const auto frame = make_recycled<Frame>();
   frame->variations = std::move(variations);
   const std::size_t regions = inputs.size() + outputs.size() + plan_.arenas.size();
   frame->storages.reserve(regions);
@@ -103,7 +104,7 @@ void Executable::run_into(std::span<const Binding> inputs,
     add_region(outputs[i], 0);
   }
   for (const auto& [device, bytes] : plan_.arenas) {
-    add_region(std::make_shared<Storage>(device, shared_->arena_bytes(device, bytes)), 0);
+    add_region(make_recycled<Storage>(device, shared_->arena_bytes(device, bytes)), 0);
   }
   if (program_.draws > 0) frame->first_draw = next_draw(program_.draws);
   push(frame);
@@ -131,8 +132,8 @@ std::vector<std::shared_ptr<Storage>> Executable::run(std::span<const Binding> i
   std::vector<std::shared_ptr<Storage>> outputs;
   outputs.reserve(program_.outputs.size());
   for (const int slot : program_.outputs) {
-    outputs.push_back(std::make_shared<Storage>(program_.slots[slot].device,
-                                                program_.slots[slot].bytes, Backing::kNone));
+    outputs.push_back(make_recycled<Storage>(program_.slots[slot].device,
+                                             program_.slots[slot].bytes, Backing::kNone));
   }
   for (const std::size_t input : written_inputs_) ++inputs[input].storage->version;
   run_into(inputs, outputs, {});

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "core/listing.h"
+#include "core/recycling.h"
 #include "tensor/symbolic/phase.h"
 #include "tensor/tracer.h"
 
@@ -56,15 +57,15 @@ Tensor allocate_tensor(const Shape& shape, DType dtype, Device device, const Axi
   check_shape(shape);
   const Ints sizes = shape.sizes();
   const std::int64_t bytes = product(sizes) * itemsize(dtype);
-  return Tensor(std::make_shared<TensorImpl>(
+  return Tensor(make_recycled<TensorImpl>(
       tracer != nullptr ? tracer->make_storage(device, bytes)
-                        : std::make_shared<Storage>(device, bytes),
+                        : make_recycled<Storage>(device, bytes),
       dtype, Geometry{.shape = shape, .strides = dense_strides(sizes, order)}));
 }
 
 Tensor alias(const Tensor& x, Geometry geometry) {
   if (StaticTracer* tracer = static_tracer()) tracer->observe(x);
-  return Tensor(std::make_shared<TensorImpl>(x.impl().storage, x.dtype(), std::move(geometry)));
+  return Tensor(make_recycled<TensorImpl>(x.impl().storage, x.dtype(), std::move(geometry)));
 }
 
 Tensor make_view(const Tensor& x, Geometry geometry) {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/fail.h"
+#include "core/recycling.h"
 #include "plait/cuda.h"
 #include "tensor/tensor_impl.h"
 
@@ -96,7 +97,7 @@ void CallLog::clear() {
 }
 
 std::shared_ptr<Storage> CallLog::make_storage(Device device, std::int64_t bytes) {
-  auto storage = std::make_shared<Storage>(device, bytes, Backing::kNone);
+  auto storage = make_recycled<Storage>(device, bytes, Backing::kNone);
   storage->trace = number_;
   storage->slot = static_cast<int>(memories.size());
   memories.push_back({.device = device, .made = storage});

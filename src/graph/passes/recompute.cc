@@ -1,13 +1,17 @@
-// Again and again: find where most memory is live, and among the values that only wait there, drop
-// the one that frees most for its cost, computing it again just before its next use.
+// Lowers a program's peak memory in rounds. Each round sets a level a little under the peak. Among
+// the values that only wait while more than that is live, it frees those that save most for their
+// cost, and recomputes each just before its next use. A round takes about linear time, and the
+// number of rounds depends on how far the peak falls, not on the size of the program.
 
 #include <algorithm>
+#include <limits>
 #include <map>
-#include <numeric>
+#include <ranges>
 #include <set>
 
 #include "engine/host.h"
 #include "graph/cost.h"
+#include "graph/live_bytes.h"
 #include "graph/memory_plan.h"
 #include "graph/passes/passes.h"
 #include "graph/usage.h"
@@ -17,151 +21,245 @@ namespace {
 
 /// The most instructions repeated for one value.
 constexpr std::size_t kLongestChain = 24;
+/// A round aims to lower the peak by one part in this many.
+constexpr std::int64_t kStepDivisor = 50;
 
-struct Peak {
-  int place = 0;
-  std::int64_t bytes = 0;
-};
-
-Peak peak_of(const Program& program, const Usage& usage) {
-  std::vector<std::int64_t> live(program.instructions.size() + 1);
-  for (int slot = 0; slot < std::ssize(program.slots); ++slot) {
-    const Usage::OfSlot& uses = usage[slot];
-    if (uses.producer < 0 || uses.is_output) continue;
-    live[uses.producer] += program.slots[slot].bytes;
-    live[(uses.users.empty() ? uses.producer : uses.users.back()) + 1] -= program.slots[slot].bytes;
-  }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  const auto highest = std::ranges::max_element(live);
-  return {.place = static_cast<int>(highest - live.begin()), .bytes = *highest};
-}
-
-/// A value to drop, with the instructions that make it again before `next_use`.
+/// A value to free between two of its uses, with the instructions that make it again.
 struct Eviction {
-  int slot = -1;
-  int next_use = 0;
-  std::set<int> chain = {};
+  int slot;
+  int last_use;
+  int next_use;
+  /// Where most is live between the two.
+  int peak;
+  /// In rising order.
+  std::vector<int> chain = {};
+  /// The slots that the chain reads, and does not make.
+  std::vector<int> sources = {};
   double bytes_per_cost = 0;
 };
 
-class Search {
+class Round {
  public:
-  Search(const Program& program, const Usage& usage, int peak)
-      : program_(program), usage_(usage), peak_(peak) {}
+  explicit Round(Program& program)
+      : program_(program),
+        usage_(program),
+        live_(program, usage_),
+        peak_bytes_(live_.peak_bytes()),
+        level_(peak_bytes_ - std::max<std::int64_t>(peak_bytes_ / kStepDivisor, 1)),
+        roles_(program.slots.size()) {}
+
+  /// The live bytes at the peak, before the round.
+  [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
+
+  /// Returns false if it found nothing to do.
+  bool run() {
+    std::multimap<int, Eviction> chosen;
+    double first_deferred = 0;
+    for (Eviction& eviction : candidates()) {
+      // What has clashed with an earlier choice gets another turn before anything much worse.
+      if (eviction.bytes_per_cost < first_deferred / 2) break;
+      if (live_
+              .peak(LiveBytes::before(eviction.last_use + 1),
+                    LiveBytes::before(eviction.next_use) - 1)
+              .bytes <= level_)
+        continue;
+      if (clashes(eviction)) {
+        first_deferred = std::max(first_deferred, eviction.bytes_per_cost);
+      } else if (try_out(eviction)) {
+        chosen.emplace(eviction.next_use, std::move(eviction));
+      }
+    }
+    if (!chosen.empty()) rewrite(chosen);
+    return !chosen.empty();
+  }
+
+ private:
+  /// A slot's part in this round's evictions.
+  struct Role {
+    bool is_evicted = false;
+    /// The last place before which a chain reads it, or -1.
+    int read_until = -1;
+  };
+
+  [[nodiscard]] std::int64_t bytes_of(int slot) const { return program_.slots[slot].bytes; }
 
   /// The best first.
-  [[nodiscard]] std::vector<Eviction> evictions(const std::vector<bool>& is_refused) const {
+  [[nodiscard]] std::vector<Eviction> candidates() const {
+    std::vector<double> costs(program_.instructions.size());
+    std::ranges::transform(program_.instructions, costs.begin(), cost_of);
     std::vector<Eviction> found;
     for (int slot = 0; slot < std::ssize(program_.slots); ++slot) {
       const Usage::OfSlot& uses = usage_[slot];
-      const auto next = std::ranges::lower_bound(uses.users, peak_);
-      if (is_refused[slot] || uses.is_output || uses.producer >= peak_ ||
-          next == uses.users.end() || *next == peak_)
-        continue;
-      Eviction eviction = {.slot = slot, .next_use = *next};
-      // Putting work among updates would split their run.
-      const Instruction& user = program_.instructions[*next];
-      if (user.is_update || user.is_exposed_write || !extend(eviction, slot)) continue;
-      double cost = 0;
-      for (const int place : eviction.chain) cost += cost_of(program_.instructions[place]);
-      eviction.bytes_per_cost = static_cast<double>(program_.slots[slot].bytes) / cost;
-      found.push_back(std::move(eviction));
+      if (!usage_.is_value(slot) || uses.is_output || bytes_of(slot) == 0) continue;
+      int previous = uses.producer;
+      for (const int next : uses.users) {
+        const int last = std::exchange(previous, next);
+        // Putting work among updates would split their run.
+        const Instruction& user = program_.instructions[next];
+        if (next == last + 1 || user.is_update || user.is_exposed_write) continue;
+        const LiveBytes::Peak peak =
+            live_.peak(LiveBytes::during(last + 1), LiveBytes::during(next - 1));
+        if (peak.bytes <= level_) continue;
+        Eviction eviction = {slot, last, next, LiveBytes::place_of(peak.moment)};
+        if (!extend(eviction, slot)) continue;
+        std::ranges::sort(eviction.chain);
+        double cost = 0;
+        for (const int place : eviction.chain) cost += costs[place];
+        eviction.bytes_per_cost = static_cast<double>(bytes_of(slot)) / cost;
+        found.push_back(std::move(eviction));
+      }
     }
     std::ranges::stable_sort(found, std::greater(), &Eviction::bytes_per_cost);
     return found;
   }
 
- private:
   /// Adds what makes `slot`, and what makes those of its inputs that the peak has no room to keep.
   bool extend(Eviction& eviction, int slot) const {
     if (!usage_.is_value(slot)) return false;
     const int place = usage_[slot].producer;
     const Instruction& source = program_.instructions[place];
-    if (!eviction.chain.insert(place).second) return true;
+    if (std::ranges::count(eviction.chain, place) > 0) return true;
+    eviction.chain.push_back(place);
     if (eviction.chain.size() > kLongestChain || !source.is_pure() || source.is_transfer ||
         source.is_pin || usage_.inputs_change_between(source, place, eviction.next_use)) {
       return false;
     }
     return std::ranges::all_of(source.inputs, [&](const View& input) {
-      return !input.present() || is_at_hand(input.slot, eviction.slot) ||
-             extend(eviction, input.slot);
+      if (!input.present()) return true;
+      if (!is_at_hand(input.slot, eviction)) return extend(eviction, input.slot);
+      if (std::ranges::count(eviction.sources, input.slot) == 0)
+        eviction.sources.push_back(input.slot);
+      return true;
     });
   }
 
-  [[nodiscard]] bool is_at_hand(int slot, int evicted) const {
+  [[nodiscard]] bool is_at_hand(int slot, const Eviction& eviction) const {
     const Usage::OfSlot& uses = usage_[slot];
-    const bool is_negligible = 16 * program_.slots[slot].bytes <= program_.slots[evicted].bytes;
-    return uses.producer < 0 || uses.is_output || uses.users.back() > peak_ || is_negligible;
+    const bool is_negligible = 16 * bytes_of(slot) <= bytes_of(eviction.slot);
+    return uses.producer < 0 || uses.is_output || uses.users.back() > eviction.peak ||
+           is_negligible;
   }
 
-  const Program& program_;
-  const Usage& usage_;
-  int peak_;
-};
+  [[nodiscard]] bool clashes(const Eviction& eviction) const {
+    const Role& own = roles_[eviction.slot];
+    return own.is_evicted || own.read_until >= 0 ||
+           std::ranges::any_of(eviction.sources, [&](int slot) { return roles_[slot].is_evicted; });
+  }
 
-/// Returns the slot that now holds the value.
-int evict(Program& program, const Eviction& eviction) {
-  Renaming remade;
-  std::vector<Instruction> chain;
-  for (const int place : eviction.chain) {
-    Instruction& again = chain.emplace_back(program.instructions[place]);
-    remade.apply_to_inputs(again);
-    for (View& output : again.outputs) {
-      remade.add(output.slot, program.add_slot_like(output.slot));
-      output.slot = remade(output.slot);
+  /// The most that the chain's own results take at once.
+  [[nodiscard]] std::int64_t chain_bytes(const Eviction& eviction) const {
+    std::set<int> needed = {eviction.slot};
+    std::int64_t live = bytes_of(eviction.slot);
+    std::int64_t most = 0;
+    for (const int place : std::views::reverse(eviction.chain)) {
+      const Instruction& instruction = program_.instructions[place];
+      Instruction::for_each_view(instruction, [&](const View& view) {
+        const bool is_remade =
+            std::ranges::binary_search(eviction.chain, usage_[view.slot].producer);
+        if (is_remade && needed.insert(view.slot).second) live += bytes_of(view.slot);
+      });
+      most = std::max(most, live);
+      for (const View& output : instruction.outputs) live -= bytes_of(output.slot);
     }
+    return most;
   }
-  Renaming later;
-  later.add(eviction.slot, remade(eviction.slot));
-  const auto next_use = program.instructions.begin() + eviction.next_use;
-  std::for_each(next_use, program.instructions.end(),
-                [&](Instruction& each) { later.apply_to_inputs(each); });
-  program.instructions.insert(next_use, chain.begin(), chain.end());
-  return remade(eviction.slot);
-}
 
-void undo(Program& program, const Eviction& eviction, int remade) {
-  const auto first = program.instructions.begin() + eviction.next_use;
-  const auto rest = program.instructions.erase(first, first + std::ssize(eviction.chain));
-  Renaming back;
-  back.add(remade, eviction.slot);
-  std::for_each(rest, program.instructions.end(),
-                [&](Instruction& each) { back.apply_to_inputs(each); });
-}
-
-/// Makes the best eviction that raises no other place above the peak. Returns false if there is
-/// none.
-bool lower_peak(Program& program, std::vector<bool>& is_refused) {
-  const Usage usage(program);
-  const Peak peak = peak_of(program, usage);
-  is_refused.resize(program.slots.size());
-  for (const Eviction& eviction : Search(program, usage, peak.place).evictions(is_refused)) {
-    const int remade = evict(program, eviction);
-    if (peak_of(program, Usage(program)).bytes <= peak.bytes) return true;
-    undo(program, eviction, remade);
-    is_refused[eviction.slot] = true;
+  /// Counts it in `live_`, unless that would raise some moment above the peak.
+  bool try_out(const Eviction& eviction) {
+    const int start = LiveBytes::before(eviction.next_use);
+    const std::int64_t for_chain = chain_bytes(eviction);
+    const auto count = [&](std::int64_t sign) {
+      live_.add(LiveBytes::before(eviction.last_use + 1), start, -sign * bytes_of(eviction.slot));
+      live_.add(start, start, sign * for_chain);
+      for (const int slot : eviction.sources) {
+        if (usage_[slot].producer < 0 || usage_[slot].is_output) continue;
+        const int dies = std::max(LiveBytes::during(usage_[slot].users.back()),
+                                  LiveBytes::before(roles_[slot].read_until));
+        if (dies < start) live_.add(dies + 1, start, sign * bytes_of(slot));
+      }
+    };
+    count(1);
+    if (live_.peak_bytes() > peak_bytes_) {
+      count(-1);
+      return false;
+    }
+    roles_[eviction.slot].is_evicted = true;
+    for (const int slot : eviction.sources)
+      roles_[slot].read_until = std::max(roles_[slot].read_until, eviction.next_use);
+    return true;
   }
-  return false;
-}
+
+  void rewrite(const std::multimap<int, Eviction>& chosen) {
+    // Chains copy the instructions as they were, so all are made before any instruction changes.
+    std::vector<std::vector<Instruction>> chains;
+    std::vector<int> remade_slots;
+    for (const auto& [place, eviction] : chosen) {
+      std::map<int, int> remade;
+      std::vector<Instruction>& chain = chains.emplace_back();
+      for (const int source : eviction.chain) {
+        Instruction& again = chain.emplace_back(program_.instructions[source]);
+        for (View& input : again.inputs) {
+          if (const auto found = remade.find(input.slot); found != remade.end())
+            input.slot = found->second;
+        }
+        for (View& output : again.outputs) {
+          const int slot = program_.add_slot_like(output.slot);
+          remade[std::exchange(output.slot, slot)] = slot;
+        }
+      }
+      remade_slots.push_back(remade.at(eviction.slot));
+    }
+    std::vector<Instruction> written;
+    written.reserve(program_.instructions.size() + chains.size());
+    Renaming later;
+    auto next = chosen.begin();
+    std::size_t count = 0;
+    for (int place = 0; place < std::ssize(program_.instructions); ++place) {
+      for (; next != chosen.end() && next->first == place; ++next, ++count) {
+        std::ranges::move(chains[count], std::back_inserter(written));
+        later.add(next->second.slot, remade_slots[count]);
+      }
+      later.apply_to_inputs(written.emplace_back(std::move(program_.instructions[place])));
+    }
+    program_.instructions = std::move(written);
+  }
+
+  Program& program_;
+  const Usage usage_;
+  LiveBytes live_;
+  std::int64_t peak_bytes_;
+  std::int64_t level_;
+  std::vector<Role> roles_;
+};
 
 }  // namespace
 
 std::int64_t recompute_to_fit(Program& program, std::int64_t budget) {
-  // The steps do not depend on the budget, so the size that a refusal names can always be met.
+  // The rounds do not depend on the budget, so the size that a refusal names can always be met.
   constexpr std::size_t kMostGrowth = 4;
+  constexpr int kMostIdleRounds = 12;
   const std::size_t most_instructions = kMostGrowth * program.instructions.size();
-  std::vector<bool> is_refused;
   std::int64_t planned = plan_memory(program).total_bytes();
-  while (planned > budget) {
+  if (planned <= budget) return planned;
+  std::int64_t last_milestone = std::numeric_limits<std::int64_t>::max();
+  int idle_rounds = 0;
+  for (bool is_first = true;; is_first = false) {
     engine::check_interrupt();
-    const bool is_stuck =
-        program.instructions.size() > most_instructions || !lower_peak(program, is_refused);
+    Round round(program);
     // Planning is the slow part. It comes out a little under the live bytes at best.
-    if (is_stuck || peak_of(program, Usage(program)).bytes / 4 * 3 <= budget)
+    if (!is_first && round.peak_bytes() / 4 * 3 <= budget) {
       planned = plan_memory(program).total_bytes();
-    if (is_stuck) break;
+      if (planned <= budget) return planned;
+    }
+    const bool has_fallen =
+        round.peak_bytes() <= last_milestone - last_milestone / (2 * kStepDivisor);
+    if (has_fallen) last_milestone = round.peak_bytes();
+    idle_rounds = has_fallen ? 0 : idle_rounds + 1;
+    if (idle_rounds > kMostIdleRounds || program.instructions.size() > most_instructions ||
+        !round.run()) {
+      return plan_memory(program).total_bytes();
+    }
   }
-  return planned;
 }
 
 }  // namespace plait::graph

@@ -259,7 +259,7 @@ const Executable& Derivative::executable_for(const std::vector<bool>& is_given) 
 void Derivative::attach(const std::shared_ptr<const Derivative>& derivative, Inputs arguments,
                         const TensorList& results, std::vector<Binding> saved) {
   if (derivative->results_.empty()) return;
-  SmallVector<autograd::Edge, 2> edges;
+  autograd::Edges edges;
   for (const auto& [argument, captured] : derivative->targets_) {
     edges.push_back(autograd::edge_of(argument >= 0 ? arguments[argument] : captured));
     // With no gradient to give, one edge is enough to bring `backward` here to raise.
