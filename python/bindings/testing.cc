@@ -36,7 +36,7 @@ py::list describe_operators() {
   for (const Operator* op : all_operators()) {
     described.append(
         py::dict("name"_a = op->name, "is_view"_a = op->is_view(),
-                 "is_formula"_a = op->shares_kernels_with != nullptr,
+                 "is_formula"_a = op->as_formula != nullptr,
                  "widens_halves"_a = op->kernel_on(DeviceType::kCpu).widens_halves,
                  "has_cuda_kernel"_a = op->kernel_on(DeviceType::kCuda).run != nullptr,
                  "is_composed"_a = op->composed != nullptr,

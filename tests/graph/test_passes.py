@@ -230,7 +230,8 @@ def test_a_folded_batch_norm_follows_its_weights_and_statistics(device, size, af
 
     assert_compiled_as_eager(scenario, 1e-4)
     assert_compiled_as_eager(scenario, 1e-4, disabled_passes=["fold_batch_norm"])
-    folded, unfolded = plans
+    folded, static, unfolded, _ = plans
+    assert folded == static
     assert "batch_norm+relu" in unfolded
     assert any("fold_weight" in name for name in folded) == (size == 9)
     assert ("batch_norm+relu" in folded) == (size == 2)

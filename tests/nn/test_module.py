@@ -254,9 +254,9 @@ def test_load_can_swap_the_modules_own_tensors():
         lambda m: m.register_forward_hook(lambda *_: None),
     ],
 )
-def test_a_change_makes_a_new_trace_and_mere_use_does_not(change):
+def test_a_change_makes_a_new_static_trace_and_mere_use_does_not(change):
     model = two_scales()
-    compiled, x = plait.compile(model), plait.ones((2,))
+    compiled, x = plait.compile(model, static=True), plait.ones((2,))
     compiled(x)
     model.train().requires_grad_()(x).sum().backward()
     model.zero_grad()

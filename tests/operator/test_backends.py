@@ -1,37 +1,49 @@
-"""Every operator is served on every device, and docs/backends.md says how."""
+"""docs/backends.md agrees with the operators' records."""
 
-import runpy
+import re
 
 import pytest
 
 import plait
 from support.paths import ROOT
 
-TOOL = ROOT / "tools/describe_backends.py"
+PAGE = ROOT / "docs/backends.md"
 
 
 @pytest.fixture
-def kernels():
+def operators():
     try:
-        return [each for each in plait._C.testing.describe_operators() if not each["is_view"]]
+        return plait._C.testing.describe_operators()
     except RuntimeError as error:
         if "built without CUDA" not in str(error):
             raise
         pytest.skip("the CUDA backend is not built")
 
 
-def test_every_kernel_has_a_note(kernels):
-    assert [each["name"] for each in kernels if not (each["dtypes"] and each["cpu"])] == []
+def described_cuda(cell):
+    return next(
+        (kind for kind in ("Composed", "None", "A view") if cell.startswith(kind)), "kernel"
+    )
 
 
-def test_every_operator_runs_on_a_gpu_or_says_why_not(kernels):
-    for each in kernels:
-        is_served = bool(each["cuda"] or each["is_composed"])
-        assert is_served != bool(each["why_no_cuda"]), each["name"]
+def actual_cuda(operator):
+    if operator["is_view"]:
+        return "A view"
+    if operator["has_cuda_kernel"]:
+        return "kernel"
+    return "Composed" if operator["is_composed"] else "None"
 
 
-@pytest.mark.skipif(not TOOL.exists(), reason="the tools are not beside these tests")
-@pytest.mark.usefixtures("kernels")
-def test_the_page_is_current():
-    tool = runpy.run_path(str(TOOL))
-    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), f"run tools/{TOOL.name}"
+@pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside these tests")
+def test_the_table_has_every_operator_and_is_right_about_it(operators):
+    lines = [line for line in PAGE.read_text("utf-8").splitlines() if line.startswith("| ")]
+    elementwise, *others = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[1:])
+    rows = {name: row for row in others for name in re.findall("`(.*?)`", row[0])}
+    assert rows.keys() <= {each["name"] for each in operators}
+    for each in operators:
+        name = each["name"]
+        _, _, autocast, cpu, cuda = (
+            rows.get(name, elementwise) if each["is_formula"] else rows[name]
+        )
+        described = autocast, cpu.endswith("†"), described_cuda(cuda)
+        assert described == (each["autocast"], each["widens_halves"], actual_cuda(each)), name

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import plait
-from support.all_cases import CASES, FIXED_GRAPHS, GRAPH_CASES
+from support.all_cases import CASES, FIXED_GRAPHS, GRAPH_CASES, IMPURE_FAMILIES, READS_VALUES
 from support.case import N
 from support.devices import ACCELERATOR, DEVICES, IS_SIMULATED
 from support.trial import Trial, as_list
@@ -48,6 +48,22 @@ def test_case_on_the_simulated_accelerator(case):
     Trial(case, everyday_dtype(case), ACCELERATOR).check()
 
 
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("case", CASES)
+def test_case_compiled(case, device, request):
+    """Gradients come from a backward pass outside, which is compiled too."""
+    dtype = everyday_dtype(case)
+    is_pure = not any(family in request.node.callspec.id for family in IMPURE_FAMILIES)
+    for static in (False, True)[: 1 + is_pure]:
+        compiled = replace(case, function=plait.compile(case.function, static=static))
+        if case.name in READS_VALUES:
+            with pytest.raises(RuntimeError, match="reading a tensor's value"):
+                Trial(compiled, dtype, device).check()
+            continue
+        for layout in ("dense", "strided"):
+            Trial(compiled, dtype, device, layout=layout).check()
+
+
 @pytest.mark.parametrize("case", GRAPH_CASES)
 def test_case_as_a_saved_graph(case, tmp_path):
     """Traced with N free if the case's own Python allows that, and run at another N."""
@@ -79,5 +95,6 @@ def test_every_operator_has_a_case():
         else:
             trial.call(trial.inputs, "cpu", trial.dtype)
     after = plait._C.testing.operator_calls()
-    # A user's CUDA source cannot run here. tests/cuda/test_kernel.py covers that operator.
-    assert [name for name in after if after[name] == before[name]] == ["cuda_kernel"]
+    # A user's CUDA source cannot run here, and tests/cuda/test_kernel.py covers that operator. Only
+    # the passes of `compile` call "elementwise".
+    assert [name for name in after if after[name] == before[name]] == ["cuda_kernel", "elementwise"]

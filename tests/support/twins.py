@@ -15,24 +15,29 @@ def as_arrays(values):
     return [array for value in values for array in as_arrays(value)]
 
 
-def assert_compiled_as_eager(scenario, tolerance=1e-5, **options):
+def assert_compiled_as_eager(scenario, tolerance=1e-5, is_pure=True, **options):
     """`scenario(wrap)` builds its state, wraps its function, calls it, and returns what to compare.
-    Returns the compiled functions."""
-    compiled = []
 
-    def wrap(function):
-        compiled.append(plait.compile(function, **options))
-        return compiled[-1]
+    A pure function is also compiled with `static=True`. Returns the functions compiled by default.
+    """
 
-    outcomes = []
-    for wrapper in (lambda function: function, wrap):
+    def outcome(wrap):
         plait.manual_seed(0)
-        outcomes.append((as_arrays(scenario(wrapper)), plait.get_random_state()))
-    (expected, expected_state), (actual, actual_state) = outcomes
-    assert actual_state == expected_state
+        return as_arrays(scenario(wrap)), plait.get_random_state()
+
+    expected, expected_state = outcome(lambda function: function)
     assert expected
-    for place, (own, other) in enumerate(zip(actual, expected, strict=True)):
-        np.testing.assert_allclose(
-            own, other, tolerance, tolerance, err_msg=f"{place}", strict=True
-        )
-    return compiled
+    compiled = {False: [], True: []}
+    for static in (False, True)[: 1 + is_pure]:
+
+        def wrap(function, static=static):
+            compiled[static].append(plait.compile(function, static=static, **options))
+            return compiled[static][-1]
+
+        actual, actual_state = outcome(wrap)
+        assert actual_state == expected_state
+        for place, (own, other) in enumerate(zip(actual, expected, strict=True)):
+            np.testing.assert_allclose(
+                own, other, tolerance, tolerance, err_msg=f"{place}, {static=}", strict=True
+            )
+    return compiled[False]

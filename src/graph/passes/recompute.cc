@@ -38,10 +38,20 @@ struct Eviction {
   double bytes_per_cost = 0;
 };
 
+enum class Policy : std::uint8_t {
+  /// It costs least time. In a recurrence it can get stuck, by freeing the states from which all
+  /// else
+  /// could be recomputed.
+  kCheapestFirst,
+  /// A value goes last if more than its own bytes could be recomputed from it.
+  kKeepSources,
+};
+
 class Round {
  public:
-  explicit Round(Program& program)
+  Round(Program& program, Policy policy)
       : program_(program),
+        policy_(policy),
         usage_(program),
         live_(program, usage_),
         peak_bytes_(live_.peak_bytes()),
@@ -54,20 +64,12 @@ class Round {
   /// Returns false if it found nothing to do.
   bool run() {
     std::multimap<int, Eviction> chosen;
-    double first_deferred = 0;
     for (Eviction& eviction : candidates()) {
-      // What has clashed with an earlier choice gets another turn before anything much worse.
-      if (eviction.bytes_per_cost < first_deferred / 2) break;
-      if (live_
-              .peak(LiveBytes::before(eviction.last_use + 1),
-                    LiveBytes::before(eviction.next_use) - 1)
-              .bytes <= level_)
-        continue;
-      if (clashes(eviction)) {
-        first_deferred = std::max(first_deferred, eviction.bytes_per_cost);
-      } else if (try_out(eviction)) {
+      if (live_.peak_bytes() <= level_) break;
+      const LiveBytes::Peak peak = live_.peak(LiveBytes::during(eviction.last_use + 1),
+                                              LiveBytes::during(eviction.next_use - 1));
+      if (peak.bytes > level_ && !clashes(eviction) && try_out(eviction))
         chosen.emplace(eviction.next_use, std::move(eviction));
-      }
     }
     if (!chosen.empty()) rewrite(chosen);
     return !chosen.empty();
@@ -86,7 +88,6 @@ class Round {
   /// The best first.
   [[nodiscard]] std::vector<Eviction> candidates() const {
     std::vector<double> costs(program_.instructions.size());
-    std::ranges::transform(program_.instructions, costs.begin(), cost_of);
     std::vector<Eviction> found;
     for (int slot = 0; slot < std::ssize(program_.slots); ++slot) {
       const Usage::OfSlot& uses = usage_[slot];
@@ -104,13 +105,29 @@ class Round {
         if (!extend(eviction, slot)) continue;
         std::ranges::sort(eviction.chain);
         double cost = 0;
-        for (const int place : eviction.chain) cost += costs[place];
+        for (const int place : eviction.chain) {
+          if (costs[place] == 0) costs[place] = cost_of(program_.instructions[place]);
+          cost += costs[place];
+        }
         eviction.bytes_per_cost = static_cast<double>(bytes_of(slot)) / cost;
         found.push_back(std::move(eviction));
       }
     }
+    if (policy_ == Policy::kKeepSources) put_sources_last(found);
     std::ranges::stable_sort(found, std::greater(), &Eviction::bytes_per_cost);
     return found;
+  }
+
+  void put_sources_last(std::vector<Eviction>& evictions) const {
+    constexpr double kPenalty = 1e-6;
+    std::vector<std::int64_t> dependent_bytes(program_.slots.size());
+    for (const Eviction& eviction : evictions) {
+      for (const int slot : eviction.sources) dependent_bytes[slot] += bytes_of(eviction.slot);
+    }
+    for (Eviction& eviction : evictions) {
+      if (dependent_bytes[eviction.slot] > bytes_of(eviction.slot))
+        eviction.bytes_per_cost *= kPenalty;
+    }
   }
 
   /// Adds what makes `slot`, and what makes those of its inputs that the peak has no room to keep.
@@ -225,6 +242,7 @@ class Round {
   }
 
   Program& program_;
+  Policy policy_;
   const Usage usage_;
   LiveBytes live_;
   std::int64_t peak_bytes_;
@@ -232,24 +250,27 @@ class Round {
   std::vector<Role> roles_;
 };
 
-}  // namespace
-
-std::int64_t recompute_to_fit(Program& program, std::int64_t budget) {
-  // The rounds do not depend on the budget, so the size that a refusal names can always be met.
+/// The rounds do not depend on the budget, so the size that a refusal names can always be met.
+std::int64_t run_rounds(Program& program, std::int64_t budget, Policy policy) {
   constexpr std::size_t kMostGrowth = 4;
   constexpr int kMostIdleRounds = 12;
   const std::size_t most_instructions = kMostGrowth * program.instructions.size();
-  std::int64_t planned = plan_memory(program).total_bytes();
-  if (planned <= budget) return planned;
   std::int64_t last_milestone = std::numeric_limits<std::int64_t>::max();
   int idle_rounds = 0;
+  // Results that overwrite their inputs bring a plan a little under the live bytes.
+  double planned_per_live = 0.75;
   for (bool is_first = true;; is_first = false) {
     engine::check_interrupt();
-    Round round(program);
-    // Planning is the slow part. It comes out a little under the live bytes at best.
-    if (!is_first && round.peak_bytes() / 4 * 3 <= budget) {
-      planned = plan_memory(program).total_bytes();
-      if (planned <= budget) return planned;
+    Round round(program, policy);
+    // Planning is the slow part, so it waits until the live bytes promise a fit.
+    const auto live = static_cast<double>(round.peak_bytes());
+    if (!is_first && live * planned_per_live <= static_cast<double>(budget)) {
+      const MemoryPlan plan = plan_memory(program);
+      if (plan.total_bytes() <= budget) return plan.total_bytes();
+      double planned = 0;
+      for (const MemoryPlan::Arena& arena : plan.arenas)
+        planned += static_cast<double>(arena.bytes);
+      planned_per_live = std::min(planned / live, 1.0);
     }
     const bool has_fallen =
         round.peak_bytes() <= last_milestone - last_milestone / (2 * kStepDivisor);
@@ -260,6 +281,23 @@ std::int64_t recompute_to_fit(Program& program, std::int64_t budget) {
       return plan_memory(program).total_bytes();
     }
   }
+}
+
+}  // namespace
+
+std::int64_t recompute_to_fit(Program& program, std::int64_t budget) {
+  std::int64_t least = plan_memory(program).total_bytes();
+  if (least <= budget) return least;
+  const Program original = program;
+  for (const Policy policy : {Policy::kCheapestFirst, Policy::kKeepSources}) {
+    Program trial = original;
+    if (const std::int64_t planned = run_rounds(trial, budget, policy); planned < least) {
+      least = planned;
+      program = std::move(trial);
+    }
+    if (least <= budget) break;
+  }
+  return least;
 }
 
 }  // namespace plait::graph
