@@ -89,7 +89,11 @@ def settings_for(workload: str, args: argparse.Namespace) -> list[Setting]:
         layouts[", channels-last"] = ["--channels-last"]
 
     compiled = [*plait, "--mode", "compile"]
-    settings = [Setting("Plait compile", compiled), Setting("Plait eager", plait)]
+    settings = [
+        Setting("Plait compile", compiled),
+        Setting("Plait static", [*plait, "--mode", "static"]),
+        Setting("Plait eager", plait),
+    ]
     if args.device.startswith("cuda") and args.bf16:
         settings.append(Setting("Plait compile, unrepeatable", [*compiled, "--unrepeatable"]))
     for mode in ["eager", "compile"] if args.torch_compile else ["eager"]:

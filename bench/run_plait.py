@@ -7,7 +7,7 @@ from workloads import WORKLOADS, make_loss, make_step
 
 def main() -> None:
     parser = make_parser(__doc__, WORKLOADS)
-    parser.add_argument("--mode", choices=["eager", "compile"], default="eager")
+    parser.add_argument("--mode", choices=["eager", "compile", "static"], default="eager")
     parser.add_argument("--bf16", action="store_true", help="autocast to bfloat16")
     parser.add_argument("--unrepeatable", action="store_true", help="allow any GPU algorithm")
     args = parser.parse_args()
@@ -21,8 +21,8 @@ def main() -> None:
     if args.bf16:
         forward = plait.autocast(plait.bfloat16)(forward)
     step = make_step(forward, workload.make_optimizer(plait, model))
-    if args.mode == "compile":
-        step = plait.compile(step)
+    if args.mode != "eager":
+        step = plait.compile(step, static=args.mode == "static")
     measurement.run(step, workload.make_batches(plait, args.device))
 
 
