@@ -175,7 +175,7 @@ def forecast(
     leaves = Leaves(lambda value: value, None, strict=False)
     structure = leaves.take((args, kwargs))
     # What the function puts into its arguments is a result too, so they must outlast the trace.
-    kept = []
+    kept: list[Any] = []
 
     def trace(stand_ins: list[Tensor]) -> list[Tensor]:
         own_args, own_kwargs = build(structure, iter(stand_ins))
