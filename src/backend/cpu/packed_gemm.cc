@@ -12,12 +12,10 @@
 namespace plait::cpu {
 namespace {
 
-using gemm_tiles::kStripWidth;
-
 /// A tile's rows of `a` stay in the first-level cache, and a block of `b` in the second.
 constexpr std::int64_t kBlockDepth = 256;
 constexpr std::int64_t kBlockColumns = 256;
-constexpr std::int64_t kBlockRows = 16 * gemm_tiles::kTileHeight;
+constexpr std::int64_t kBlockRows = 16 * kTileRows;
 constexpr std::int64_t kRightFloats = gemm_tiles::right_floats(kBlockDepth, kBlockColumns);
 constexpr std::int64_t kThreadFloats =
     kRightFloats + gemm_tiles::left_floats(kBlockRows, kBlockDepth);
@@ -37,10 +35,10 @@ bool is_small(const Matrix<const float>& a, const Matrix<const float>& b) {
 void multiply_small(const PackedProduct& product) {
   const Matrix<const float>& b = product.b;
   alignas(64) std::array<float, kCachedFloats> packed;
-  const bool can_stay = b.column_stride == 1 && b.columns % (kStripWidth / 2) == 0 &&
+  const bool can_stay = b.column_stride == 1 && b.columns % kPanelWidth == 0 &&
                         b.rows * std::abs(b.row_stride) <= kCachedFloats;
   gemm_tiles::multiply(product,
-                       can_stay ? gemm_tiles::Strips{b.data, kStripWidth, b.row_stride}
+                       can_stay ? gemm_tiles::Panels{b.data, kPanelWidth, b.row_stride}
                                 : gemm_tiles::pack_right(b, packed.data()),
                        nullptr);
 }
@@ -53,16 +51,16 @@ std::int64_t even_length(std::int64_t total, std::int64_t longest, std::int64_t 
 void multiply_part(const PackedProduct& whole, const Part& part, float* memory,
                    const FinishPart* finish) {
   const auto& [a, b, c, addend, alpha, beta] = whole;
-  const std::int64_t width = even_length(part.columns, kBlockColumns, kStripWidth);
-  const std::int64_t step = even_length(a.columns, kBlockDepth, kStripWidth);
-  const std::int64_t height = even_length(part.rows, kBlockRows, gemm_tiles::kTileHeight);
+  const std::int64_t width = even_length(part.columns, kBlockColumns, widest_tile());
+  const std::int64_t step = even_length(a.columns, kBlockDepth, kPanelWidth);
+  const std::int64_t height = even_length(part.rows, kBlockRows, kTileRows);
   float* packed_left = a.column_stride == 1 ? nullptr : memory + kRightFloats;
   for (std::int64_t left = 0; left < part.columns; left += width) {
     Part block = {.column = part.column + left, .columns = std::min(width, part.columns - left)};
     for (std::int64_t done = 0; done < a.columns; done += step) {
       const std::int64_t depth = std::min(step, a.columns - done);
       const Matrix<const float> right = b.part({done, depth, block.column, block.columns});
-      const gemm_tiles::Strips strips = gemm_tiles::pack_right(right, memory);
+      const gemm_tiles::Panels panels = gemm_tiles::pack_right(right, memory);
       for (std::int64_t top = 0; top < part.rows; top += height) {
         block.row = part.row + top;
         block.rows = std::min(height, part.rows - top);
@@ -72,7 +70,7 @@ void multiply_part(const PackedProduct& whole, const Part& part, float* memory,
                               .addend = (done == 0 ? addend : Matrix<const float>(c)).part(block),
                               .alpha = alpha,
                               .beta = done == 0 ? beta : 1},
-                             strips, packed_left);
+                             panels, packed_left);
         if (finish != nullptr && done + depth == a.columns) (*finish)(block);
       }
     }
@@ -84,9 +82,11 @@ void multiply_part(const PackedProduct& whole, const Part& part, float* memory,
 bool prefers_packed_gemm(const Matrix<const float>& a, const Matrix<const float>& b) {
   constexpr std::int64_t kFewestRows = 12;
   constexpr std::int64_t kFewestColumns = 8;
-  const bool pays = is_small(a, b) ? a.rows >= 4 || b.column_stride == 1
-                                   : a.rows >= kFewestRows && b.columns >= kFewestColumns;
-  return pays && gemm_tiles::suit_processor();
+  if (widest_tile() == 0) return false;
+  if (is_small(a, b)) return a.rows >= 4 || b.column_stride == 1;
+  if (a.rows < kFewestRows || b.columns < kFewestColumns) return false;
+  const bool has_avx512 = widest_tile() > kPanelWidth;
+  return !has_avx512 || (a.column_stride == 1 && b.row_stride == 1);
 }
 
 std::int64_t packed_gemm_workspace(const Matrix<const float>& a, const Matrix<const float>& b) {
@@ -114,8 +114,8 @@ void packed_gemm(const PackedProduct& product, const FinishPart* finish) {
   }
   const std::int64_t across = threads / down;
   const std::int64_t height = ceil_div(c.rows, down);
-  const std::int64_t width = ceil_div(c.columns, across * kStripWidth) * kStripWidth;
-  const std::int64_t grain = grain_for(height * width / kStripWidth * product.a.columns);
+  const std::int64_t width = ceil_div(c.columns, across * kPanelWidth) * kPanelWidth;
+  const std::int64_t grain = grain_for(height * width / kPanelWidth * product.a.columns);
   // One block for all threads, so that the pool's peak does not depend on their timing.
   const Scratch memory(threads * kThreadFloats * itemsize(float32));
   parallel_for(threads, grain, [&](std::int64_t begin, std::int64_t end) {

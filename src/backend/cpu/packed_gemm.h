@@ -20,6 +20,8 @@ struct PackedProduct {
 /// With AVX2, oneDNN takes a microsecond to start, and reads most factors where they lie. When it
 /// steps along the summed axis by a multiple of 1 KiB, every step lands in the same few cache sets,
 /// and it drops to as little as 40% of its speed. It is ahead on products with a vector or two.
+/// With AVX-512 it is ahead by a few percent on large products, except where the right factor is
+/// transposed, as in a linear layer: there it is level at best, and six times slower with 16 rows.
 bool prefers_packed_gemm(const Matrix<const float>& a, const Matrix<const float>& b);
 
 /// Works on blocks of the factors, which it first copies into the order in which it reads them if

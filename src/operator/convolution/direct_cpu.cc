@@ -87,7 +87,7 @@ class Correlation {
   /// The most that it takes, for `depth` values to each result.
   static std::int64_t workspace(std::int64_t pixels, std::int64_t produced, std::int64_t depth) {
     return scratch_for_floats(depth * (has_few_pixels(pixels, produced)
-                                           ? panel_parts(produced) * kPanelWidth
+                                           ? panel_parts(produced) * widest_tile()
                                            : produced));
   }
 
@@ -126,15 +126,19 @@ class Correlation {
     locate_tiles({0, ceil_div(pixels_, kTileRows)}, source, block);
     const std::int64_t panels = filters_.produced / kPanelWidth;
     const std::int64_t parts = panel_parts(filters_.produced);
-    const Scratch memory(parts * panel_floats() * itemsize(float32));
-    parallel_for(parts, grain_for(pixels_ * panel_floats()),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   float* panel = memory.data<float>() + begin * panel_floats();
-                   for (std::int64_t i = panels * begin / parts; i < panels * end / parts; ++i) {
-                     filters_.pack(i * kPanelWidth, taps_, panel);
-                     multiply_block(block, panel, i * kPanelWidth, bias, target);
-                   }
-                 });
+    const std::int64_t group = widest_tile() / kPanelWidth;
+    const Scratch memory(parts * group * panel_floats() * itemsize(float32));
+    const auto run_part = [&](std::int64_t begin, std::int64_t end) {
+      float* packed = memory.data<float>() + begin * group * panel_floats();
+      for (std::int64_t first = panels * begin / parts; first < panels * end / parts;
+           first += group) {
+        const std::int64_t last = std::min(first + group, panels * end / parts);
+        for (std::int64_t i = first; i < last; ++i)
+          filters_.pack(i * kPanelWidth, taps_, packed + (i - first) * panel_floats());
+        multiply_block(block, packed, {first * kPanelWidth, last * kPanelWidth}, bias, target);
+      }
+    };
+    parallel_for(parts, grain_for(pixels_ * panel_floats()), run_part);
   }
 
   void run_by_pixels(const float* source, const float* bias, float* target,
@@ -145,13 +149,16 @@ class Correlation {
     parallel_for(panels, grain_for(panel_floats()), [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t i = begin; i < end; ++i) filters_.pack(i * kPanelWidth, taps_, panel(i));
     });
+    const std::int64_t widest = widest_tile();
     const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
       Block block;
       for (std::int64_t first = begin; first < end; first += kTilesInBlock) {
         const std::int64_t last = std::min(first + kTilesInBlock, end);
         locate_tiles({first, last}, source, block);
-        for (std::int64_t i = 0; i < panels; ++i)
-          multiply_block(block, panel(i), i * kPanelWidth, bias, target);
+        for (std::int64_t channel = 0; channel < filters_.produced; channel += widest) {
+          multiply_block(block, panel(channel / kPanelWidth),
+                         {channel, std::min(channel + widest, filters_.produced)}, bias, target);
+        }
         if (epilogue == nullptr) continue;
         const std::int64_t pixel = first * kTileRows;
         epilogue->run(pixel * filters_.produced,
@@ -195,15 +202,21 @@ class Correlation {
     }
   }
 
-  void multiply_block(const Block& block, const float* panel, std::int64_t channel,
+  void multiply_block(const Block& block, const float* panels, IndexRange channels,
                       const float* bias, float* target) const {
-    Tile tile = {.runs = runs_, .depth = filters_.depth, .panel = panel};
-    if (bias != nullptr) tile.addends.fill(bias + channel);
+    Tile tile = {.width = channels.end - channels.begin,
+                 .runs = runs_,
+                 .depth = filters_.depth,
+                 .panels = panels,
+                 .panel_stride = panel_floats(),
+                 .beta = bias != nullptr ? 1.0F : 0.0F};
+    if (bias != nullptr) tile.addends.fill(bias + channels.begin);
+    const TileKernel kernel = kernel_for_tile(tile.height, tile.width);
     for (std::int64_t first = 0; first < std::ssize(block.offsets); first += kTileRows) {
       tile.rows = block.starts.data() + first * runs_;
       for (std::int64_t row = 0; row < kTileRows; ++row)
-        tile.results[row] = target + block.offsets[first + row] + channel;
-      multiply(tile);
+        tile.results[row] = target + block.offsets[first + row] + channels.begin;
+      kernel(tile);
     }
   }
 
@@ -218,7 +231,7 @@ class Correlation {
 
 bool suits(const ConvolutionGeometry& geometry, std::int64_t produced, std::int64_t depth) {
   return geometry.groups == 1 && produced % kPanelWidth == 0 && depth >= kPanelWidth &&
-         gemm_tiles::suit_processor();
+         widest_tile() > 0;
 }
 
 /// With an odd number of cache lines to a patch, a panel spreads over all of the cache's sets.
@@ -228,6 +241,7 @@ std::int64_t spread(std::int64_t pitch) { return (pitch / kPanelWidth | 1) * kPa
 void add_weight_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
                          const float* input, const GradientShare& share) {
   const std::int64_t channels = share.channels.end - share.channels.begin;
+  const std::int64_t widest = widest_tile();
   const std::int64_t patch_pitch = spread(share.pitch);
   const Scratch patch_memory(kPixelsInBlock * patch_pitch * itemsize(float32));
   const Scratch grad_memory(kPixelsInBlock * channels * itemsize(float32));
@@ -250,11 +264,14 @@ void add_weight_gradient(const ConvolutionGeometry& geometry, const float* outpu
                     kPanelWidth * sizeof(float));
       }
     }
-    for (std::int64_t column = 0; column < share.pitch; column += kPanelWidth) {
-      multiply_transposed({.panels = grads, .columns = channels, .depth = pixels}, patches + column,
-                          patch_pitch, share.totals + share.channels.begin * share.pitch + column,
-                          share.pitch,
-                          /*accumulate=*/true);
+    for (std::int64_t column = 0; column < share.pitch; column += widest) {
+      const Tile tile = {.width = std::min(widest, share.pitch - column),
+                         .panels = patches + column,
+                         .panel_stride = kPanelWidth,
+                         .panel_step = patch_pitch,
+                         .beta = 1};
+      multiply_transposed({.panels = grads, .columns = channels, .depth = pixels}, tile,
+                          share.totals + share.channels.begin * share.pitch + column, share.pitch);
     }
   }
 }

@@ -6,95 +6,20 @@
 #include "backend/cpu/threads.h"
 #include "plait/extension/layout.h"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "operator/convolution/tiles_cpu.cc"
-#include <hwy/cache_control.h>
-#include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+namespace plait::cpu {
 
-HWY_BEFORE_NAMESPACE();
-namespace plait::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-void multiply_tile(const cpu::Tile& tile) {
-  const hn::CappedTag<float, cpu::kPanelWidth / 2> d;
-  using Vector = hn::Vec<decltype(d)>;
-  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  for (const float* result : tile.results) hwy::Prefetch(result);
-
-  for (std::int64_t column = 0; column < cpu::kPanelWidth; column += 2 * lanes) {
-    // Vectors of some targets have no size, and so cannot be put in an array.
-    // NOLINTBEGIN(readability-isolate-declaration)
-    Vector a0 = hn::Zero(d), a1 = a0, a2 = a0, a3 = a0, a4 = a0, a5 = a0;
-    Vector b0 = a0, b1 = a0, b2 = a0, b3 = a0, b4 = a0, b5 = a0;
-    // NOLINTEND(readability-isolate-declaration)
-    const auto for_each_row = [&](const auto& visit) HWY_ATTR {
-      visit(0, a0, b0);
-      visit(1, a1, b1);
-      visit(2, a2, b2);
-      visit(3, a3, b3);
-      visit(4, a4, b4);
-      visit(5, a5, b5);
-    };
-
-    const float* panel = tile.panel + column;
-    for (std::int64_t run = 0; run < tile.runs; ++run) {
-      const float* const* rows = tile.rows + run * cpu::kTileRows;
-#pragma GCC unroll 4
-      for (std::int64_t k = 0, steps = tile.depth; steps > 0;
-           --steps, k += tile.row_step, panel += tile.panel_step) {
-        const Vector left = hn::LoadU(d, panel);
-        const Vector right = hn::LoadU(d, panel + lanes);
-        for_each_row([&](int row, Vector& a, Vector& b) HWY_ATTR {
-          const Vector factor = hn::Set(d, rows[row][k]);
-          a = hn::MulAdd(factor, left, a);
-          b = hn::MulAdd(factor, right, b);
-        });
-      }
-    }
-
-    if (tile.addends[0] != nullptr) {
-      for_each_row([&](int row, Vector& a, Vector& b) HWY_ATTR {
-        a = hn::Add(a, hn::LoadU(d, tile.addends[row] + column));
-        b = hn::Add(b, hn::LoadU(d, tile.addends[row] + column + lanes));
-      });
-    }
-    for_each_row([&](int row, Vector& a, Vector& b) HWY_ATTR {
-      float* result = tile.results[row] + column;
-      hn::StoreU(a, d, result);
-      hn::StoreU(b, d, result + lanes);
-    });
-  }
-}
-
-}  // namespace plait::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace plait {
-
-HWY_EXPORT(multiply_tile);
-
-namespace cpu {
-
-void multiply(const Tile& tile) { HWY_DYNAMIC_DISPATCH(multiply_tile)(tile); }
-
-void multiply_transposed(const PanelledMatrix& matrix, const float* panel, std::int64_t panel_step,
-                         float* results, std::int64_t result_step, bool accumulate) {
+void multiply_transposed(const PanelledMatrix& matrix, Tile tile, float* results,
+                         std::int64_t result_step) {
   std::array<const float*, kTileRows> rows = {};
-  Tile tile = {.rows = rows.data(),
-               .depth = matrix.depth,
-               .row_step = kPanelWidth,
-               .panel = panel,
-               .panel_step = panel_step};
+  tile.rows = rows.data();
+  tile.depth = matrix.depth;
+  tile.row_step = kPanelWidth;
   for (std::int64_t first = 0; first < matrix.columns; first += kTileRows) {
-    for (std::int64_t row = 0; row < kTileRows; ++row) {
-      const std::int64_t column = std::min(first + row, matrix.columns - 1);
-      const std::int64_t lane = column % kPanelWidth;
-      rows[row] = matrix.panels + (column - lane) * matrix.depth + lane;
-      tile.results[row] = results + column * result_step;
-      if (accumulate) tile.addends[row] = tile.results[row];
+    tile.height = std::min(kTileRows, matrix.columns - first);
+    for (std::int64_t row = 0; row < tile.height; ++row) {
+      const std::int64_t lane = (first + row) % kPanelWidth;
+      rows[row] = matrix.panels + (first + row - lane) * matrix.depth + lane;
+      tile.addends[row] = tile.results[row] = results + (first + row) * result_step;
     }
     multiply(tile);
   }
@@ -191,6 +116,4 @@ void sum_weight_gradient(const ConvolutionGeometry& geometry, std::int64_t items
   parallel_for(geometry.out_channels, grain_for(item_parts * patch), add_parts);
 }
 
-}  // namespace cpu
-}  // namespace plait
-#endif
+}  // namespace plait::cpu

@@ -13,34 +13,16 @@
 /// rows, read through pointers wherever they lie, with a narrow panel of the other factor.
 namespace plait::cpu {
 
-inline constexpr std::int64_t kTileRows = gemm_tiles::kTileHeight;
-inline constexpr std::int64_t kPanelWidth = gemm_tiles::kStripWidth;
-
-/// `results[r][j] = addends[r][j] + sum over k of row(r)[k] * panel[k][j]`.
-struct Tile {
-  /// Each row is `runs` runs of `depth` elements, `row_step` apart. This holds `kTileRows` starts
-  /// for each run in turn. Where there are too few rows, repeat the last, with its result.
-  const float* const* rows = nullptr;
-  std::int64_t runs = 1;
-  std::int64_t depth = 0;
-  std::int64_t row_step = 1;
-  const float* panel = nullptr;
-  std::int64_t panel_step = kPanelWidth;
-  /// All null for zeros. They may be the results.
-  std::array<const float*, kTileRows> addends = {};
-  std::array<float*, kTileRows> results = {};
-};
-void multiply(const Tile& tile);
-
 /// A `(depth, columns)` matrix that lies as one `(depth, kPanelWidth)` panel after another.
 struct PanelledMatrix {
   const float* panels;
   std::int64_t columns;
   std::int64_t depth;
 };
-/// Multiplies the transpose of `matrix` by a panel, and writes or adds that to `results`.
-void multiply_transposed(const PanelledMatrix& matrix, const float* panel, std::int64_t panel_step,
-                         float* results, std::int64_t result_step, bool accumulate);
+/// Multiplies the transpose of `matrix` by the panels that `tile` names. The product goes to
+/// `results`, or with a `beta` of 1 is added there.
+void multiply_transposed(const PanelledMatrix& matrix, Tile tile, float* results,
+                         std::int64_t result_step);
 
 /// A weight as one pass sees it: it makes `produced` channels from `depth` channels at each tap.
 struct Filters {

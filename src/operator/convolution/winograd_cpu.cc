@@ -38,7 +38,7 @@ bool suits(const ConvolutionGeometry& geometry) {
   };
   return geometry.groups == 1 && suits_axis(geometry.rows) && suits_axis(geometry.columns) &&
          suits_channels(geometry.in_channels) && suits_channels(geometry.out_channels) &&
-         square_count(geometry) >= kFewestSquares && gemm_tiles::suit_processor();
+         square_count(geometry) >= kFewestSquares && widest_tile() > 0;
 }
 
 /// Finds the pixels of each square, in the input and in the output.
@@ -159,7 +159,7 @@ class Correlation {
         std::min<std::int64_t>(thread_count(), square_count(geometry) / kTileRows);
     return TermBuffer::footprint(geometry.out_channels, depth) +
            threads * (TermBuffer::footprint(kSquaresInBlock, depth) +
-                      TermBuffer::footprint(kSquaresInBlock, kPanelWidth));
+                      TermBuffer::footprint(kSquaresInBlock, widest_tile()));
   }
 
   [[nodiscard]] bool run(const float* input, const float* bias, float* output,
@@ -179,7 +179,8 @@ class Correlation {
     const std::vector<float> zeros(depth);
     std::vector<float> discarded(geometry_.out_channels);
     const TermBuffer patch_terms(kSquaresInBlock, depth);
-    const TermBuffer products(kSquaresInBlock, kPanelWidth);
+    const std::int64_t widest = widest_tile();
+    const TermBuffer products(kSquaresInBlock, widest);
     std::vector<Patch> patches(kSquaresInBlock);
     std::vector<Square<float>> squares(kSquaresInBlock);
 
@@ -190,12 +191,14 @@ class Correlation {
         squares[i] = finder.square(first + i, output, discarded.data());
       }
       transform_patches(patches.data(), count, {0, depth}, patch_terms.as_rows(depth));
-      for (std::int64_t channel = 0; channel < geometry_.out_channels; channel += kPanelWidth) {
+      for (std::int64_t channel = 0; channel < geometry_.out_channels; channel += widest) {
+        const std::int64_t width = std::min(widest, geometry_.out_channels - channel);
         for (std::int64_t term = 0; term < kTerms; ++term) {
           multiply_rows(patch_terms.term(term), count, filter_terms_.term(term) + channel * depth,
-                        products.term(term));
+                        width, products.term(term));
         }
-        if (!restore_squares(products.as_rows(kPanelWidth), count, channel, bias, squares.data()))
+        if (!restore_squares(products.as_rows(width), count, {channel, channel + width}, bias,
+                             squares.data()))
           return false;
       }
       if (epilogue != nullptr) finder.finish({first, first + count}, *epilogue);
@@ -203,15 +206,20 @@ class Correlation {
     return true;
   }
 
-  void multiply_rows(const float* matrix, std::int64_t count, const float* panel,
-                     float* results) const {
+  void multiply_rows(const float* matrix, std::int64_t count, const float* panels,
+                     std::int64_t width, float* results) const {
+    const std::int64_t depth = geometry_.in_channels;
     std::array<const float*, kTileRows> rows = {};
-    Tile tile = {.rows = rows.data(), .depth = geometry_.in_channels, .panel = panel};
+    Tile tile = {.width = width,
+                 .rows = rows.data(),
+                 .depth = depth,
+                 .panels = panels,
+                 .panel_stride = depth * kPanelWidth};
     for (std::int64_t first = 0; first < count; first += kTileRows) {
-      for (std::int64_t i = 0; i < kTileRows; ++i) {
-        const std::int64_t row = std::min(first + i, count - 1);
-        rows[i] = matrix + row * tile.depth;
-        tile.results[i] = results + row * kPanelWidth;
+      tile.height = std::min(kTileRows, count - first);
+      for (std::int64_t i = 0; i < tile.height; ++i) {
+        rows[i] = matrix + (first + i) * depth;
+        tile.results[i] = results + (first + i) * width;
       }
       multiply(tile);
     }
@@ -227,8 +235,9 @@ bool add_weight_gradient(const ConvolutionGeometry& geometry, const float* outpu
   const Squares finder(geometry);
   const std::vector<float> zeros(std::max(geometry.in_channels, geometry.out_channels));
   const TermBuffer grad_terms(kSquaresInSum, channels);
-  const TermBuffer patch_terms(kSquaresInSum, kPanelWidth);
-  const TermBuffer products(channels, kPanelWidth);
+  const std::int64_t widest = widest_tile();
+  const TermBuffer patch_terms(kSquaresInSum, widest);
+  const TermBuffer products(channels, widest);
   std::vector<Patch> patches(kSquaresInSum);
   std::vector<Square<const float>> squares(kSquaresInSum);
   float* totals = share.totals + share.channels.begin * share.pitch;
@@ -240,15 +249,17 @@ bool add_weight_gradient(const ConvolutionGeometry& geometry, const float* outpu
       squares[i] = finder.square(first + i, output_grad, zeros.data());
     }
     transform_squares(squares.data(), count, share.channels, grad_terms.as_panels(count));
-    for (std::int64_t channel = 0; channel < geometry.in_channels; channel += kPanelWidth) {
-      transform_patches(patches.data(), count, {channel, channel + kPanelWidth},
+    for (std::int64_t channel = 0; channel < geometry.in_channels; channel += widest) {
+      const std::int64_t width = std::min(widest, geometry.in_channels - channel);
+      transform_patches(patches.data(), count, {channel, channel + width},
                         patch_terms.as_panels(count));
       for (std::int64_t term = 0; term < kTerms; ++term) {
-        multiply_transposed({.panels = grad_terms.term(term), .columns = channels, .depth = count},
-                            patch_terms.term(term), kPanelWidth, products.term(term), kPanelWidth,
-                            /*accumulate=*/false);
+        multiply_transposed(
+            {.panels = grad_terms.term(term), .columns = channels, .depth = count},
+            {.width = width, .panels = patch_terms.term(term), .panel_stride = count * kPanelWidth},
+            products.term(term), width);
       }
-      if (!add_to_filters(products.as_rows(kPanelWidth), channels, totals + channel, share.pitch,
+      if (!add_to_filters(products.as_rows(width), channels, width, totals + channel, share.pitch,
                           geometry.in_channels)) {
         return false;
       }
@@ -308,8 +319,8 @@ std::optional<std::int64_t> workspace(ConvolutionPass pass, const ConvolutionGeo
   const GradientDivision division(geometry, square_count(geometry));
   const std::int64_t channels = division.most_channels_in_share;
   return division.workspace(TermBuffer::footprint(kSquaresInSum, channels) +
-                            TermBuffer::footprint(kSquaresInSum, kPanelWidth) +
-                            TermBuffer::footprint(channels, kPanelWidth));
+                            TermBuffer::footprint(kSquaresInSum, widest_tile()) +
+                            TermBuffer::footprint(channels, widest_tile()));
 }
 
 }  // namespace plait::cpu::winograd

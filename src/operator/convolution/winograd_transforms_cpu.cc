@@ -160,25 +160,25 @@ HWY_FLATTEN void squares_to_terms(const Square<const float>* squares, std::int64
       writer(terms));
 }
 
-HWY_FLATTEN bool terms_to_squares(const Terms& terms, std::int64_t count, std::int64_t channel,
+HWY_FLATTEN bool terms_to_squares(const Terms& terms, std::int64_t count, IndexRange channels,
                                   const float* bias, const Square<float>* squares) {
   Vector flaws = hn::Zero(Lanes());
-  transform<MatrixATransposed>(count, kPanelWidth, reader(terms),
+  transform<MatrixATransposed>(count, channels.end - channels.begin, reader(terms),
                                [&](std::int64_t item, int i, std::int64_t lane, Vector value)
                                    HWY_ATTR {
                                      note_flaws(value, flaws);
                                      if (bias != nullptr)
-                                       value = hn::Add(value, load(bias + channel + lane));
-                                     store(value, squares[item][i] + channel + lane);
+                                       value = hn::Add(value, load(bias + channels.begin + lane));
+                                     store(value, squares[item][i] + channels.begin + lane);
                                    });
   return is_flawless(flaws);
 }
 
-HWY_FLATTEN bool terms_to_filters(const Terms& terms, std::int64_t count, float* filters,
-                                  std::int64_t filter_step, std::int64_t tap_step) {
+HWY_FLATTEN bool terms_to_filters(const Terms& terms, std::int64_t count, std::int64_t width,
+                                  float* filters, std::int64_t filter_step, std::int64_t tap_step) {
   Vector flaws = hn::Zero(Lanes());
   transform<MatrixGTransposed>(
-      count, kPanelWidth, reader(terms),
+      count, width, reader(terms),
       [&](std::int64_t item, int tap, std::int64_t lane, Vector value) HWY_ATTR {
         float* total = filters + item * filter_step + tap * tap_step + lane;
         note_flaws(value, flaws);
@@ -213,14 +213,15 @@ void transform_squares(const Square<const float>* squares, std::int64_t count, I
   HWY_DYNAMIC_DISPATCH(squares_to_terms)(squares, count, channels, terms);
 }
 
-bool restore_squares(const Terms& terms, std::int64_t count, std::int64_t channel,
-                     const float* bias, const Square<float>* squares) {
-  return HWY_DYNAMIC_DISPATCH(terms_to_squares)(terms, count, channel, bias, squares);
+bool restore_squares(const Terms& terms, std::int64_t count, IndexRange channels, const float* bias,
+                     const Square<float>* squares) {
+  return HWY_DYNAMIC_DISPATCH(terms_to_squares)(terms, count, channels, bias, squares);
 }
 
-bool add_to_filters(const Terms& terms, std::int64_t count, float* filters,
+bool add_to_filters(const Terms& terms, std::int64_t count, std::int64_t width, float* filters,
                     std::int64_t filter_step, std::int64_t tap_step) {
-  return HWY_DYNAMIC_DISPATCH(terms_to_filters)(terms, count, filters, filter_step, tap_step);
+  return HWY_DYNAMIC_DISPATCH(terms_to_filters)(terms, count, width, filters, filter_step,
+                                                tap_step);
 }
 
 }  // namespace plait::cpu::winograd
