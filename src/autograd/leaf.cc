@@ -184,9 +184,7 @@ void Tensor::set_data(const Tensor& data) const {
   if (sym::wants_node(*this, data)) {
     fail(ErrorKind::kRuntime, "set_data: a graph cannot replace a tensor's data; assign to it");
   }
-  if (const StaticTracer* tracer = static_tracer(); tracer != nullptr && !tracer->is_local(*this)) {
-    refuse_while_static("replacing a tensor's data", "move or convert modules before the call");
-  }
+  if (Tracer* tracer = active_tracer()) tracer->before_replacing_data(*this);
   if (!is_leaf()) fail(ErrorKind::kRuntime, "set_data: only a leaf's data can be replaced");
   if (data.shape() != shape() || (impl().history && !is_floating(data.dtype()))) {
     fail(ErrorKind::kValue, "set_data: {} cannot take the place of {}", describe(data),

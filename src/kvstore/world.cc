@@ -83,6 +83,7 @@ World::World(Job job)
   if (job_.size == 1) return;
   control_ = Control::join(job_, [this] { stop_transports(); });
   divide_threads(job_);
+  set_has_other_ranks();
 }
 
 World& World::join() {

@@ -75,10 +75,17 @@ Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& run
          is_1d ? "(N, C) or (N, C, L)" : batch, describe(input));
   }
   const bool counts = training && num_batches_tracked.defined() && !input.size().matches(0);
-  if (counts && !momentum) momentum = 1 / (num_batches_tracked.item() + 1);
+  // With no momentum the batch's share depends on the count, which a compiled step cannot read.
+  const bool averages = counts && !momentum;
+  const Tensor mean = averages ? running_mean.copy() : running_mean;
+  const Tensor variance = averages ? running_var.copy() : running_var;
   Tensor output =
-      functional::batch_norm(input, running_mean, running_var, weight, bias,
-                             training || !running_mean.defined(), momentum.value_or(0), eps);
+      functional::batch_norm(input, mean, variance, weight, bias,
+                             training || !running_mean.defined(), momentum.value_or(1), eps);
+  if (averages) {
+    running_mean += (mean - running_mean) / (num_batches_tracked + 1);
+    running_var += (variance - running_var) / (num_batches_tracked + 1);
+  }
   // Last, so that a refused input is not counted.
   if (counts) num_batches_tracked += 1;
   return output;

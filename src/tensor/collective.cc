@@ -9,6 +9,8 @@
 namespace plait {
 namespace {
 
+std::atomic<bool> is_one_of_several = false;
+
 class CollectiveOperation final : public engine::Operation {
  public:
   CollectiveOperation(std::shared_ptr<const Collective> collective, std::vector<Buffer> buffers,
@@ -41,6 +43,9 @@ class CollectiveOperation final : public engine::Operation {
 };
 
 }  // namespace
+
+bool has_other_ranks() { return is_one_of_several; }
+void set_has_other_ranks() { is_one_of_several = true; }
 
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands) {
   if (sym::wants_node(operands)) {

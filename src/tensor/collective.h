@@ -48,6 +48,10 @@ class Collective {
   CollectiveLane& lane;
 };
 
+/// Whether this process is one of several ranks. The others then wait in each of its collectives.
+bool has_other_ranks();
+void set_has_other_ranks();
+
 /// Pushes it, or adds it to this thread's trace. The operands are dense, and untracked.
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands);
 

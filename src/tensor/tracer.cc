@@ -1,5 +1,7 @@
 #include "tensor/tracer.h"
 
+#include <pthread.h>
+
 #include <atomic>
 
 #include "core/fail.h"
@@ -30,6 +32,10 @@ Tracer* after_flushing(std::string_view action) {
 
 const std::shared_ptr<BackwardCompiler> kNoBackwardCompiler;
 
+/// A child, such as a loader's worker, is not part of the call that forked it.
+const int kForkRegistered =
+    pthread_atfork(nullptr, nullptr, [] { mode_at(Level::kCompile) = nullptr; });
+
 }  // namespace
 
 Outputs Tracer::handle(Invocation& call) { return call.run(this); }
@@ -37,6 +43,11 @@ Outputs Tracer::handle(Invocation& call) { return call.run(this); }
 StaticTracer::StaticTracer() : Tracer(/*is_static=*/true, kNoBackwardCompiler) {}
 
 void StaticTracer::flush(std::string_view action) { fail_in_static_trace(action, kDoItOutside); }
+
+void StaticTracer::before_replacing_data(const Tensor& x) {
+  if (!is_local(x))
+    fail_in_static_trace("replacing a tensor's data", "move or convert modules before the call");
+}
 
 std::uint64_t new_trace_number() {
   static std::atomic<std::uint64_t> traces = 0;

@@ -59,6 +59,9 @@ class Tracer : public Mode {
   /// Gives `consume` the value that `x` has at this point, once that has been computed.
   virtual void after_call(const Tensor& x, std::function<void(const Tensor&)> consume) = 0;
 
+  /// The function is about to give `x` other memory.
+  virtual void before_replacing_data(const Tensor& x) = 0;
+
   /// True if a kernel call that has not run yet uses the memory of `x`.
   [[nodiscard]] virtual bool uses(const Tensor& x) const = 0;
 
@@ -81,6 +84,7 @@ class Tracer : public Mode {
 class StaticTracer : public Tracer {
  public:
   void flush(std::string_view action) final;
+  void before_replacing_data(const Tensor& x) final;
 
   /// True if the function made this memory itself.
   [[nodiscard]] virtual bool is_local(const Tensor& x) const = 0;

@@ -110,3 +110,39 @@ def test_a_method_lets_its_instance_go():
     del scaler
     gc.collect()
     assert alive() is None
+
+
+def test_compiling_a_module_registers_no_class():
+    registry = {}
+
+    class Registered(nn.Module):
+        def __init_subclass__(cls, name):
+            registry[name] = cls
+
+    class Net(Registered, name="net"):
+        def forward(self, x):
+            return x + 1
+
+    assert plait.compile(Net())(plait.ones(())).item() == 2
+    assert registry == {"net": Net}
+
+
+def test_a_compiled_module_shares_slots():
+    class Scale(nn.Module):
+        __slots__ = ("factor",)
+
+        def forward(self, x):
+            return x * self.factor
+
+    compiled = plait.compile(Scale())
+    compiled.factor = 5
+    assert (compiled.factor, compiled(plait.ones(())).item()) == (5, 5)
+
+
+def test_a_hook_gets_the_module_that_it_was_registered_on():
+    original, seen = nn.Identity(), []
+    compiled = plait.compile(original)
+    for module in (original, compiled):
+        module.register_forward_hook(lambda module, *_: seen.append(module))
+    compiled(plait.ones(()))
+    assert list(map(id, seen)) == [id(original), id(compiled)]

@@ -275,3 +275,53 @@ def test_threads_share_one_compiled_function():
     for thread in threads:
         thread.join()
     assert wrong == []
+
+
+def test_a_loader_may_start_its_workers_inside():
+    samples = [np.full(2, number, "f") for number in range(4)]
+    batches = iter(plait.data.DataLoader(samples, batch_size=2, num_workers=1))
+    assert plait.compile(lambda: next(batches).sum())().item() == 2
+
+
+def test_reading_a_little_of_a_large_shared_array_copies_little():
+    table = plait.from_dlpack(np.ones((20000, 256), "f"))
+    rows = plait.arange(32)
+    total = plait.compile(lambda: sum(table[rows + k].sum() for k in range(20)), memory_limit="30M")
+    assert total().item() == 20 * 32 * 256
+
+
+def test_positions_that_start_to_move_in_turn_cost_three_compilations():
+    x = plait.arange(32.0).reshape((8, 4))
+    total = plait.compile(lambda positions: sum((x[i] for i in positions), x[0]))
+    for call in range(13):
+        positions = [1 + (i < call) for i in range(12)]
+        assert total(positions).tolist() == x.numpy()[[0, *positions]].sum(0).tolist()
+    assert total.compile_count <= 3
+
+
+def test_batch_norm_with_a_plain_average_compiles():
+    norm = plait.compile(nn.BatchNorm1d(1, momentum=None))
+    for mean in (1.0, 2.0, 6.0):
+        norm(plait.asarray([[mean - 1], [mean + 1]]))
+    assert (norm.running_mean.item(), norm.running_var.item()) == pytest.approx((3, 2))
+
+
+def test_a_forecast_leaves_no_attribute_without_values():
+    class Masked(nn.Module):
+        mask = None
+
+        def forward(self, x):
+            if self.mask is None:
+                self.mask = plait.tril(plait.ones((2, 2)))
+            return x @ self.mask
+
+    model = plait.compile(Masked())
+    model.memory(plait.ones((1, 2)))
+    assert model(plait.ones((1, 2))).tolist() == [[2, 1]]
+
+
+def test_equal_convolutions_merge():
+    x, weight = plait.randn((1, 3, 8, 8)), plait.randn((4, 3, 3, 3))
+    twice = plait.compile(lambda x: F.conv2d(x, weight, padding=1) * F.conv2d(x, weight, padding=1))
+    assert twice.plan(x).count("conv") == 1
+    np.testing.assert_allclose(twice(x).numpy(), F.conv2d(x, weight, padding=1).numpy() ** 2, 1e-5)

@@ -59,6 +59,9 @@ struct DeviceKernel {
   /// Whether it takes a call that the shape rule has accepted. Null takes every call. A call that
   /// it refuses runs the operator's composed form.
   bool (*accepts)(std::span<const Tensor> inputs, const Attributes& attributes) = nullptr;
+  /// For a CPU kernel that fails on bad indices: throws what `run` would, and reads only the
+  /// integer inputs. `compile` calls it while the function runs, if those have values by then.
+  Kernel check_indices = nullptr;
   /// It has no 16-bit floats, so `invoke` converts them to float32 and back.
   bool widens_halves = false;
   /// The most that it holds from its device's pool at once, for the memory forecast. It must not

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import copy
+import functools
+import types
+from collections.abc import Callable
 from typing import Any
 
 from plait._compile.function import Compiled, Options
 from plait.nn import _on_symbols
+from plait.nn._hooks import RemovableHandle, Stage
 from plait.nn.module import Module
 
 
@@ -19,6 +23,9 @@ class CompiledModule(Module):
 
     _compiled_call: Compiled[..., Any]
     _original_class: type[Module]
+
+    def __init_subclass__(cls) -> None:
+        """Keeps the original's bases, which may register subclasses, from hearing of this one."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """A method that makes another module of `type(self)` gets an ordinary one."""
@@ -37,6 +44,9 @@ class CompiledModule(Module):
         original = original_of(self)
         return original if name == "module" else getattr(original, name)
 
+    def _add_hook(self, stage: Stage, hook: Callable[..., Any], **options: bool) -> RemovableHandle:
+        return super()._add_hook(stage, functools.partial(_call_hook_on, self, hook), **options)
+
     def __copy__(self) -> Any:
         return compile_module(copy.copy(original_of(self)), self._compiled_call._options)
 
@@ -47,6 +57,17 @@ class CompiledModule(Module):
         return compile_module, (original_of(self), self._compiled_call._options)
 
 
+def _call_hook_on(module: Module, hook: Callable[..., Any], _original: Module, *rest: Any) -> Any:
+    return hook(module, *rest)
+
+
+def _slot_of_original(name: str) -> property:
+    return property(
+        lambda self: getattr(original_of(self), name),
+        lambda self, value: object.__setattr__(original_of(self), name, value),
+    )
+
+
 def original_of(module: Any) -> Any:
     """The module that this one was compiled from, or else this one."""
     return module._compiled_call._function if isinstance(module, CompiledModule) else module
@@ -54,15 +75,20 @@ def original_of(module: Any) -> Any:
 
 def _compiled_class(kind: type[Module]) -> type[CompiledModule]:
     if "_compiled_class" not in vars(kind):
-        members = {
+        members: dict[str, Any] = {
             "__slots__": ("_compiled_call",),
             "__module__": kind.__module__,
             "__qualname__": kind.__qualname__,
             "__doc__": kind.__doc__,
             "_original_class": kind,
         }
+        for base in kind.__mro__:
+            for name, member in vars(base).items():
+                if isinstance(member, types.MemberDescriptorType):
+                    members[name] = _slot_of_original(name)
         bases = (CompiledModule,) if kind is Module else (CompiledModule, kind)
-        kind._compiled_class = type(kind)(kind.__name__, bases, members)  # type: ignore[attr-defined, misc]
+        # Calling the metaclass could register it too.
+        kind._compiled_class = type.__new__(type(kind), kind.__name__, bases, members)  # type: ignore[attr-defined]
     compiled: type[CompiledModule] = vars(kind)["_compiled_class"]
     return compiled
 

@@ -59,4 +59,12 @@ def note_module(module: Module) -> None:
     for each in module.modules():
         members = vars(each)
         snapshot = members, tuple(members.values()), each._hooks, tuple(each._hooks)
-        rehearsal.modules.setdefault(id(members), snapshot)
+        if rehearsal.modules.setdefault(id(members), snapshot) is snapshot and rehearsal.is_forecast:
+            # What a module makes on its first call, such as a mask, would have no values.
+            for table in (members, each._buffers, each._parameters, each._modules):
+                rehearsal.undo.callback(_restore, table, table.copy())
+
+
+def _restore(table: dict[str, Any], contents: dict[str, Any]) -> None:
+    table.clear()
+    table.update(contents)

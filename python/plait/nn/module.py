@@ -14,7 +14,7 @@ from plait._C import Device, DType, Tensor
 from plait._C.ops import asarray
 from plait._compile import rehearsal
 from plait.nn import _on_symbols, _registry
-from plait.nn._hooks import RemovableHandle, call_with_hooks
+from plait.nn._hooks import RemovableHandle, Stage, call_with_hooks
 from plait.nn.parameter import Parameter
 
 _Self = TypeVar("_Self", bound="Module")
@@ -367,9 +367,7 @@ class Module:
 
         With `with_kwargs` it is `hook(module, args, kwargs)`, and may return a new pair of them.
         """
-        return RemovableHandle(
-            self._hooks, "before", hook, prepend=prepend, with_kwargs=with_kwargs
-        )
+        return self._add_hook("before", hook, prepend=prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -378,7 +376,7 @@ class Module:
 
         With `with_kwargs` it is `hook(module, args, kwargs, output)`.
         """
-        return RemovableHandle(self._hooks, "after", hook, prepend=prepend, with_kwargs=with_kwargs)
+        return self._add_hook("after", hook, prepend=prepend, with_kwargs=with_kwargs)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
@@ -388,7 +386,10 @@ class Module:
         The tuples have an entry for each positional argument and each output, None where there is
         no gradient. A result other than None replaces `grad_input`.
         """
-        return RemovableHandle(self._hooks, "backward", hook, prepend=prepend)
+        return self._add_hook("backward", hook, prepend=prepend)
+
+    def _add_hook(self, stage: Stage, hook: Callable[..., Any], **options: bool) -> RemovableHandle:
+        return RemovableHandle(self._hooks, stage, hook, **options)
 
     # Copying and printing
 

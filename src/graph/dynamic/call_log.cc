@@ -117,6 +117,12 @@ bool CallLog::uses(const Storage& storage) const {
   return storage.trace == number_ || table_[place_in_table(&storage)].storage != nullptr;
 }
 
+bool CallLog::is_up_to_date(const Storage& storage) const {
+  const Known& known = table_[place_in_table(&storage)];
+  return storage.backing == Backing::kMemory &&
+         (known.storage == nullptr || !memories[known.slot].is_written);
+}
+
 int CallLog::slot_of(const std::shared_ptr<Storage>& storage, std::int64_t offset) {
   if (storage->trace == number_) return storage->slot;
   Known& known = table_[place_in_table(storage.get())];
@@ -143,6 +149,7 @@ void CallLog::add_operand(const Tensor& x, Access access, bool is_last) {
   const std::int64_t offset = first * itemsize(impl.dtype);
   const int slot = slot_of(impl.storage, offset);
   offsets.push_back(offset - memories[slot].origin);
+  if (access != Access::kRead) memories[slot].is_written = true;
   structure.push_back(word_of(
       OperandHeader{slot, static_cast<std::uint8_t>(shape.size()), impl.dtype, access, is_last}));
   for (const Dim length : shape) structure.push_back(length.value());

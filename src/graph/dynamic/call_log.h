@@ -22,6 +22,7 @@ class CallLog {
     /// For an input: where its first operand starts, in bytes. Offsets count from there, so that
     /// slices of one array all match.
     std::int64_t origin = 0;
+    bool is_written = false;
     /// Otherwise the function made it. After `seal`, `output` is set if a tensor still refers to
     /// it.
     std::weak_ptr<Storage> made = {};
@@ -43,6 +44,8 @@ class CallLog {
   /// Throws if an operand has no data and is not of this log.
   void add(const TracedCall& call);
   [[nodiscard]] bool uses(const Storage& storage) const;
+  /// True if it has memory that no call so far writes.
+  [[nodiscard]] bool is_up_to_date(const Storage& storage) const;
 
   /// Finds the outputs, and ends the structure with them and with the settings that kernels read.
   void seal();

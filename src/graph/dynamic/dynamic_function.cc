@@ -7,6 +7,8 @@
 #include "plait/autograd.h"
 #include "tensor/symbolic/phase.h"
 #include "tensor/tensor_impl.h"
+#include "engine/engine.h"
+#include "engine/host.h"
 
 namespace plait::graph {
 namespace {
@@ -18,6 +20,34 @@ Tensor snapshot_of(const Tensor& x) {
   const Extent extent = extent_of(geometry.shape.sizes(), geometry.strides);
   const Tensor span = alias(x, {{extent.end - extent.begin}, {1}, geometry.offset + extent.begin});
   return alias(span.copy(), {geometry.shape, geometry.strides, -extent.begin});
+}
+
+/// True if copying the memory that `x` spans costs little beside the call that reads it.
+bool is_cheap_to_copy(const Tensor& x, const TracedCall& call) {
+  constexpr std::int64_t kFewBytes = 1 << 20;
+  const Extent extent = extent_of(x.shape().sizes(), x.strides());
+  const std::int64_t bytes = (extent.end - extent.begin) * itemsize(x.dtype());
+  return bytes <= kFewBytes ||
+         (!call.outputs.empty() && bytes <= call.outputs[0].impl().storage->bytes());
+}
+
+/// Throws now, as the eager call would, if its indices are bad and can be read already.
+void check_indices_early(const TracedCall& call, const CallLog& log) {
+  // A rank that stopped short of its collectives would end the job.
+  if (!call.device.is_cpu() || call.op == nullptr || has_other_ranks()) return;
+  const Kernel check = call.op->kernel_on(DeviceType::kCpu).check_indices;
+  if (check == nullptr || call.outputs[0].size().matches(0)) return;
+  KernelCall known;
+  known.attributes = call.attributes;
+  for (const Tensor& x : call.inputs) {
+    if (x.defined() && is_integer(x.dtype())) {
+      if (!log.is_up_to_date(*x.impl().storage)) return;
+      engine::engine().wait(x.impl().storage->var);
+    }
+    known.inputs.push_back(x.defined() ? x.impl().buffer() : Buffer());
+  }
+  for (const Tensor& x : call.outputs) known.outputs.push_back(x.impl().buffer());
+  naming_errors(call.op->name, [&] { check(known); });
 }
 
 bool is_shared_outside(const Tensor& x) {
@@ -44,23 +74,28 @@ class Logger final : public Tracer {
   }
 
   void record(const TracedCall& call) override {
+    if (call.can_fail) check_indices_early(call, *log_);
     if (std::ranges::none_of(call.inputs, is_shared_outside)) return log_->add(call);
     // Another library may read or write such memory as soon as this returns, and other storages may
-    // be the same memory. So reads take their values now, and a write ends the program.
+    // be the same memory. So either the call reads a copy, or it ends the program.
     TensorList inputs(call.inputs.begin(), call.inputs.end());
-    bool writes_shared = false;
+    bool ends_program = false;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!is_shared_outside(inputs[i])) continue;
-      if (call.accesses[i] == Access::kRead) {
+      if (call.accesses[i] == Access::kRead && is_cheap_to_copy(inputs[i], call)) {
         inputs[i] = snapshot_of(inputs[i]);
       } else {
-        writes_shared = true;
+        ends_program = true;
       }
     }
     TracedCall on_snapshots = call;
     on_snapshots.inputs = inputs;
     log_->add(on_snapshots);
-    if (writes_shared) run_log();
+    if (ends_program) run_log();
+  }
+
+  void before_replacing_data(const Tensor& x) override {
+    if (!x.impl().storage->has_no_data()) replaced_.emplace_back(x, x.detach());
   }
 
   void after_call(const Tensor& x, std::function<void(const Tensor&)> consume) override {
@@ -76,6 +111,8 @@ class Logger final : public Tracer {
     const TracerScope really(nullptr);
     const sym::PhaseScope running(sym::Phase::kRunning);
     if (!log_->calls.empty()) {
+      // The function may have dropped the old values of the tensors that wait for these calls.
+      const engine::Uninterruptible all_or_nothing;
       log_->seal();
       try {
         (is_complete ? cache_.program_for(*log_, caller_) : cache_.program_for_once(*log_))
@@ -86,6 +123,7 @@ class Logger final : public Tracer {
       }
     }
     log_->clear();
+    replaced_.clear();
     for (const auto& [x, consume] : std::exchange(watched_, {})) consume(x);
   }
 
@@ -97,7 +135,8 @@ class Logger final : public Tracer {
   }
 
   /// After a failure, the tensors that the function has kept have no values. Those that it made as
-  /// zeros, such as an optimizer's first state, are zeros again, so that the next call works.
+  /// zeros, such as an optimizer's first state, are zeros again, so that the next call works. Those
+  /// whose data it replaced get the old data back.
   void abandon() {
     watched_.clear();
     if (log_->memories.empty()) return;
@@ -111,12 +150,18 @@ class Logger final : public Tracer {
       kept->backing = starts_as_zeros ? Backing::kDeferredZeros : Backing::kLost;
     }
     log_->clear();
+    for (const auto& [x, old] : std::exchange(replaced_, {})) {
+      if (!x.is_leaf()) continue;
+      if (x.dtype() != old.dtype() || x.device() != old.device()) x.set_grad({});
+      x.set_data(old);
+    }
   }
 
   ProgramCache& cache_;
   ProgramCache::Caller& caller_;
   std::unique_ptr<CallLog> log_;
   std::vector<std::pair<Tensor, std::function<void(const Tensor&)>>> watched_;
+  std::vector<std::pair<Tensor, Tensor>> replaced_;
 };
 
 void run_logged(ProgramCache& cache, ProgramCache::Caller& caller,

@@ -1,6 +1,7 @@
 #include "graph/dynamic/variability.h"
 
 #include <algorithm>
+#include <set>
 
 namespace plait::graph {
 namespace {
@@ -70,12 +71,25 @@ bool Variability::covers(const CallLog& log) const {
 Variability Variability::widened(const CallLog& log, const Program& program) const {
   Variability wider(log, program);
   wider.widenings_ = widenings_ + 1;
+  // Numbers or positions that start to vary one after another would each cost a compilation.
+  const bool looks_ahead = widenings_ > 0;
+  std::set<int> slots_with_moving_views;
+  auto old_offset = offsets_.begin();
+  for (const Instruction& instruction : program.instructions) {
+    for (const auto* views : {&instruction.inputs, &instruction.outputs}) {
+      for (const View& view : *views) {
+        if (view.offset * itemsize(view.dtype) != *old_offset++ && looks_ahead)
+          slots_with_moving_views.insert(view.slot);
+      }
+    }
+  }
   for (std::size_t i = 0; i < calls_.size(); ++i) {
     Call& call = wider.calls_[i];
     call.kind = std::max(calls_[i].kind, kind_for(log, i));
-    // Numbers that start to vary one after another would each cost a compilation.
-    if (widenings_ > 0 && call.is_formula() && has_number(call.formula(call.attributes))) {
+    if (looks_ahead && call.is_formula() && has_number(call.formula(call.attributes)))
       call.kind = std::max(call.kind, Kind::kNumbers);
+    for (const View& view : program.instructions[i].inputs) {
+      if (slots_with_moving_views.contains(view.slot)) call.kind = Kind::kWhole;
     }
   }
   return wider;

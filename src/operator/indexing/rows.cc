@@ -39,7 +39,7 @@ void infer_check_indices(Inference& call) {
 const Operator kCheckIndices({
     .name = "check_indices",
     .infer = infer_check_indices,
-    .cpu = {.run = cpu::check_indices_kernel},
+    .cpu = {.run = cpu::check_indices_kernel, .check_indices = cpu::only_check_indices},
 });
 
 const Operator kTruePositions({

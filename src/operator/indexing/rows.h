@@ -99,6 +99,7 @@ namespace cpu {
 /// of the broadcast shape, `(i0 * length1 + i1) * length2 + ...` after wrapping. It calls
 /// `fail_out_of_range` for a bad index.
 void check_indices_kernel(const KernelCall& call);
+void only_check_indices(const KernelCall& call);
 
 /// Input: a row-major bool mask. Output: `count` int64, the positions of its non-zero bytes in
 /// rising order. Should the mask have been changed since it was counted, extra positions are left

@@ -301,6 +301,13 @@ void check_indices_kernel(const KernelCall& call) {
   }
 }
 
+void only_check_indices(const KernelCall& call) {
+  KernelCall with_memory = call;
+  const Scratch rows(call.outputs[0].numel() * itemsize(int64));
+  with_memory.outputs[0].address = rows.data<std::byte>();
+  check_indices_kernel(with_memory);
+}
+
 void true_positions_kernel(const KernelCall& call) {
   const auto* mask = call.inputs[0].data<std::uint8_t>();
   const std::int64_t size = call.inputs[0].numel();

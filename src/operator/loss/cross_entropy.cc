@@ -162,7 +162,7 @@ TensorList composed_cross_entropy(Inputs inputs, const Attributes& attributes) {
 const Operator kCrossEntropy({
     .name = "cross_entropy",
     .infer = infer_cross_entropy,
-    .cpu = {.run = cpu::cross_entropy_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::cross_entropy_kernel, .check_indices = cpu::check_classes, .widens_halves = true},
     .gradient = cross_entropy_gradient,
     .composed = composed_cross_entropy,
 });
@@ -170,7 +170,7 @@ const Operator kCrossEntropy({
 const Operator kNllLoss({
     .name = "nll_loss",
     .infer = infer_nll_loss,
-    .cpu = {.run = cpu::nll_loss_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::nll_loss_kernel, .check_indices = cpu::check_classes, .widens_halves = true},
     .gradient = nll_loss_gradient,
     .composed = composed_nll_loss,
 });

@@ -51,6 +51,8 @@ namespace cpu {
 void cross_entropy_kernel(const KernelCall& call);
 /// The same from log-probabilities, without the third output.
 void nll_loss_kernel(const KernelCall& call);
+/// Throws at the first class that is out of range.
+void check_classes(const KernelCall& call);
 
 /// Inputs: the three above, the loss's gradient (wide and row-major), the total weight and the
 /// normalizers. Output: the input's gradient, with its dtype and layout. In each row that is

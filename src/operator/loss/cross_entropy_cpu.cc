@@ -48,15 +48,10 @@ struct Samples {
   }
   [[nodiscard]] bool is_reduced() const { return attrs.reduction != LossReduction::kNone; }
 
-  /// Throws at the first class that is out of range.
-  [[nodiscard]] double checked_total_weight() const {
+  [[nodiscard]] double total_weight() const {
     double total = 0;
     for (std::int64_t row = 0; row < rows; ++row) {
-      if (is_counted(targets[row])) {
-        total += weight_of(targets[row]);
-      } else if (targets[row] != attrs.ignore_index) {
-        fail_class_out_of_range(targets[row], classes);
-      }
+      if (is_counted(targets[row])) total += weight_of(targets[row]);
     }
     return total;
   }
@@ -86,7 +81,8 @@ constexpr std::int64_t kCostOfExp = 4;
 template <class T, class LossOf>
 void write_losses(const KernelCall& call, const Samples<T>& samples, std::int64_t cost,
                   const LossOf& loss_of) {
-  const double total_weight = samples.checked_total_weight();
+  cpu::check_classes(call);
+  const double total_weight = samples.total_weight();
   *call.outputs[1].data<T>() = static_cast<T>(total_weight);
   T* output = call.outputs[0].data<T>();
   const cpu::Scratch spare(samples.is_reduced() ? samples.rows * itemsize(dtype_of<T>()) : 0);
@@ -231,6 +227,16 @@ HWY_EXPORT(run_cross_entropy);
 HWY_EXPORT(run_cross_entropy_backward);
 HWY_EXPORT(run_nll_loss);
 HWY_EXPORT(run_nll_loss_backward);
+
+void cpu::check_classes(const KernelCall& call) {
+  const std::int64_t classes = call.inputs[0].size(class_axis(call.inputs[0].ndim()));
+  const std::int64_t ignored = call.attrs<ClassLossAttrs>().ignore_index;
+  for (const std::int64_t target :
+       std::span(call.inputs[1].data<std::int64_t>(), call.inputs[1].numel())) {
+    if ((target < 0 || target >= classes) && target != ignored)
+      fail_class_out_of_range(target, classes);
+  }
+}
 
 void cpu::cross_entropy_kernel(const KernelCall& call) {
   HWY_DYNAMIC_DISPATCH(run_cross_entropy)(call);
