@@ -8,66 +8,25 @@
 #include "engine/engine.h"
 #include "engine/host.h"
 #include "operator/update/update.h"
-#include "optim/composed_updates.h"
 #include "plait/error.h"
 #include "plait/ops/creation.h"
+#include "plait/ops/elementwise.h"
+#include "plait/optim/adam.h"
 #include "plait/optim/clip_grad.h"
 #include "plait/optim/lr_scheduler.h"
+#include "plait/optim/sgd.h"
 
 namespace plait::optim {
 namespace {
 
-using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::Pointwise;
 using testing::ThrowsMessage;
-
-/// Longer than two blocks, and no multiple of any vector's length.
-Tensor waves(double frequency, DType dtype) {
-  return sin(arange(5003, {.dtype = float64}) * frequency).astype(dtype);
-}
-
-template <class Fused, class Composed, class Options>
-void expect_equal_steps(const Options& options) {
-  for (const DType dtype : {float32, float64}) {
-    const Tensor weights = waves(1, dtype).set_requires_grad();
-    Tensor expected = weights.detach().astype(float64).copy();
-    Fused fused({weights}, options);
-    Composed composed{options};
-    for (int step = 1; step <= 5; ++step) {
-      const Tensor gradient = waves(1.7 * step, dtype) / step;
-      weights.set_grad(gradient);
-      fused.step();
-      expected = composed.step(expected, gradient.astype(float64));
-    }
-    EXPECT_THAT(weights.to_vector<double>(), Pointwise(DoubleNear(dtype == float32 ? 1e-5 : 1e-12),
-                                                       expected.to_vector<double>()));
-  }
-}
 
 Tensor parameter_with_gradient(double value, double gradient) {
   Tensor parameter = full({}, value, {.requires_grad = true});
   parameter.set_grad(full({}, gradient));
   return parameter;
-}
-
-TEST(Optimizer, SgdEqualsItsComposedForm) {
-  for (const SGDOptions& options :
-       std::vector<SGDOptions>{{.lr = 0.1},
-                               {.lr = 0.1, .momentum = 0.9, .dampening = 0.3, .weight_decay = 0.2},
-                               {.lr = 0.1, .momentum = 0.8, .nesterov = true, .maximize = true}}) {
-    expect_equal_steps<SGD, composed::Sgd>(options);
-  }
-}
-
-TEST(Optimizer, AdamEqualsItsComposedForm) {
-  for (const AdamOptions& options : std::vector<AdamOptions>{
-           {},
-           {.lr = 0.01, .betas = {0.5, 0.6}, .eps = 1e-3, .weight_decay = 0.2, .amsgrad = true},
-           {.lr = 0.01, .weight_decay = 0.5, .maximize = true, .decoupled_weight_decay = true}}) {
-    expect_equal_steps<Adam, composed::Adam>(options);
-  }
 }
 
 TEST(Optimizer, FitsALineWithClippingAndASchedule) {

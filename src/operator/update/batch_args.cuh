@@ -33,7 +33,7 @@ struct UpdateRecord {
   void* parameter;
   const void* gradient;
   i64* step;
-  void* moments[adam::kMoments];
+  void* moments[kMostMoments];
   i64 length;
 };
 using UpdateBatch = Batch<UpdateRecord, 2048>;

@@ -3,6 +3,9 @@
 /// What the update operators take. Both the host and CUDA kernels include this.
 namespace plait {
 
+/// No rule has more moments than this.
+inline constexpr int kMostMoments = 3;
+
 namespace sgd {
 enum Hyperparameter : unsigned char {
   kLr,

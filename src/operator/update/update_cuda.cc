@@ -49,7 +49,7 @@ std::vector<TypedBatch<ArrayBatch>> batches_of(std::span<const Buffer> arrays) {
   return batches;
 }
 
-/// `rule` names a step of update.cuh.
+/// `rule` names one in rules.cuh.
 void update(const KernelCall& call, std::string_view rule, int moments) {
   std::vector<TypedBatch<UpdateBatch>> batches;
   for (std::size_t i = kUpdateHeader; i < call.inputs.size(); i += kRecordHeader + moments) {
@@ -74,15 +74,15 @@ void update(const KernelCall& call, std::string_view rule, int moments) {
   }
 }
 
-void sgd_update_kernel(const KernelCall& call) { update(call, "SgdStep", sgd::kMoments); }
-void adam_update_kernel(const KernelCall& call) { update(call, "AdamStep", adam::kMoments); }
+void sgd_update_kernel(const KernelCall& call) { update(call, "SgdRule", sgd::kMoments); }
+void adam_update_kernel(const KernelCall& call) { update(call, "AdamRule", adam::kMoments); }
 void rmsprop_update_kernel(const KernelCall& call) {
-  update(call, "RmspropStep", rmsprop::kMoments);
+  update(call, "RmspropRule", rmsprop::kMoments);
 }
 void adagrad_update_kernel(const KernelCall& call) {
-  update(call, "AdagradStep", adagrad::kMoments);
+  update(call, "AdagradRule", adagrad::kMoments);
 }
-void blend_update_kernel(const KernelCall& call) { update(call, "BlendStep", 0); }
+void blend_update_kernel(const KernelCall& call) { update(call, "BlendRule", 0); }
 
 void update_gate_kernel(const KernelCall& call) {
   if (call.inputs[0].present()) {
