@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -26,8 +27,8 @@ struct GradScalerOptions {
 ///     scaler.step(optimizer);
 ///     scaler.update();
 ///
-/// Its state is tensors that change in place, and none of those calls waits for a device. Use one
-/// from one thread at a time.
+/// Its state is tensors that change in place, and none of those calls waits for a device, except
+/// `step` with an optimizer of your own. Use one from one thread at a time.
 class GradScaler {
  public:
   explicit GradScaler(const GradScalerOptions& options = {});
@@ -38,9 +39,12 @@ class GradScaler {
   /// Divides the optimizer's gradients by the scale, in place, so that they can be clipped.
   void unscale_(optim::Optimizer& optimizer);
   /// Steps on the unscaled gradients, unless one is infinite or NaN.
-  void step(optim::Optimizer& optimizer) { optimizer.step(begin_step(optimizer)); }
+  void step(optim::Optimizer& optimizer);
   /// For a caller that steps the optimizer itself: the `grad_scale` to pass.
   [[nodiscard]] Tensor begin_step(optim::Optimizer& optimizer);
+  /// For a caller whose step takes no `grad_scale`: unscales the gradients unless that has been
+  /// done, waits for them, and returns whether to take the step.
+  [[nodiscard]] bool begin_unscaled_step(optim::Optimizer& optimizer);
   /// Ends an iteration. The scale shrinks if a step was skipped, and grows after `growth_interval`
   /// iterations with none skipped. Gradients that descend from a failure leave it as it is.
   void update(std::optional<double> new_scale = {});
@@ -62,6 +66,8 @@ class GradScaler {
     bool has_stepped = false;
   };
 
+  /// Runs `step`. If that throws, the optimizer may start its iteration again.
+  void take_turn(const optim::Optimizer& optimizer, const std::function<void()>& step);
   [[nodiscard]] Tensor all_finite(const TensorList& gradients) const;
   void replace_unless_failed(const Tensor& scale, const Tensor& clean_steps) const;
 

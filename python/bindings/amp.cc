@@ -32,6 +32,10 @@ const Binding kBinding([](Modules& modules) {
            [](GradScaler& self, const py::object& optimizer) {
              self.unscale_(optimizer.cast<optim::Optimizer&>());
            })
+      .def("begin_unscaled_step",
+           [](GradScaler& self, const py::object& optimizer) {
+             return self.begin_unscaled_step(optimizer.cast<optim::Optimizer&>());
+           })
       .def("begin_step", [](GradScaler& self, const py::object& optimizer) {
         return or_none(self.begin_step(optimizer.cast<optim::Optimizer&>()));
       });

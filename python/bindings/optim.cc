@@ -3,14 +3,11 @@
 #include "bindings/binding.h"
 #include "kvstore/reducer.h"
 #include "optim/blend.h"
-#include "plait/optim/adagrad.h"
-#include "plait/optim/adam.h"
+#include "optim/custom_step.h"
+#include "optim/rule.h"
 #include "plait/optim/clip_grad.h"
-#include "plait/optim/lamb.h"
 #include "plait/optim/lr_scheduler.h"
-#include "plait/optim/muon.h"
-#include "plait/optim/rmsprop.h"
-#include "plait/optim/sgd.h"
+#include "tensor/tracer.h"
 
 namespace plait::python {
 namespace {
@@ -20,14 +17,53 @@ using optim::Hyperparameters;
 using optim::Optimizer;
 using optim::ParamGroup;
 
+/// Python chooses the rule as it runs, so it needs the constructors that subclasses call.
+class AnyOptimizer final : public Optimizer {
+ public:
+  template <class RuleOrName>
+  AnyOptimizer(const RuleOrName& rule, const std::vector<GroupOptions>& groups,
+               const Hyperparameters& defaults)
+      : Optimizer(rule, groups, defaults) {}
+};
+
+/// In a `SequentialLR` it takes the place of a schedule written in Python, which sets the rates.
+class UnchangedLR final : public optim::lr_scheduler::LRScheduler {
+ public:
+  explicit UnchangedLR(Optimizer& optimizer) : LRScheduler("SequentialLR", optimizer) { start(); }
+
+ private:
+  [[nodiscard]] Hyperparameters at(std::int64_t /*epoch*/, std::size_t group,
+                                   double /*base_lr*/) const override {
+    return {{"lr", optimizer_.param_group(group).lr()}};
+  }
+};
+
+template <class RuleOrName>
+std::unique_ptr<Optimizer> make_optimizer(const RuleOrName& rule,
+                                          const std::vector<GroupOptions>& groups,
+                                          const Hyperparameters& defaults) {
+  return std::make_unique<AnyOptimizer>(rule, groups, defaults);
+}
+
 void bind_optimizer(const py::module_& module) {
+  py::class_<optim::Rule>(module, "Rule")
+      .def_property_readonly("moments", [](const optim::Rule& rule) {
+        return std::vector(rule.moments.begin(), rule.moments.end());
+      });
+  for (const optim::Rule* rule : {&optim::kSgd, &optim::kAdam, &optim::kAdamW, &optim::kRmsprop,
+                                  &optim::kAdagrad, &optim::kLamb, &optim::kMuon}) {
+    module.attr(py::str(rule->name)) = py::cast(rule, py::return_value_policy::reference);
+  }
   py::class_<GroupOptions>(module, "GroupOptions").def(py::init<TensorList, Hyperparameters>());
   py::class_<ParamGroup>(module, "ParamGroup")
       .def("hyperparameters", &ParamGroup::hyperparameters)
       .def("set", &ParamGroup::set)
       .def("set_from", &ParamGroup::set_from)
+      .def("state", &ParamGroup::state)
       .def_readwrite("initial_lr", &ParamGroup::initial_lr);
   py::class_<Optimizer>(module, "Optimizer")
+      .def(py::init(&make_optimizer<optim::Rule>))
+      .def(py::init(&make_optimizer<std::string>))
       .def("step",
            [](Optimizer& self, const std::optional<Tensor>& grad_scale) {
              self.step(or_undefined(grad_scale));
@@ -37,6 +73,9 @@ void bind_optimizer(const py::module_& module) {
            [](Optimizer& self, bool is_on) {
              return self.reducer() && self.reducer()->set_deferring(is_on);
            })
+      .def("is_deferring",
+           [](Optimizer& self) { return self.reducer() && self.reducer()->defers(); })
+      .def("group_count", &Optimizer::group_count)
       .def("serve",
            [](Optimizer& self, const kvstore::KVStore& store) { store.set_optimizer(self); })
       .def("zero_grad", &Optimizer::zero_grad)
@@ -47,15 +86,6 @@ void bind_optimizer(const py::module_& module) {
       .def_property("lr", &Optimizer::lr, &Optimizer::set_lr)
       .def("state_dict", &Optimizer::state_dict)
       .def("load_state_dict", &Optimizer::load_state_dict);
-}
-
-/// Binds a constructor whose arguments after the groups are the fields of `Options`, in order.
-template <class Class, class Options, class... Fields>
-void bind_rule(const py::module_& module, const char* name) {
-  py::class_<Class, Optimizer>(module, name)
-      .def(py::init([](const std::vector<GroupOptions>& groups, Fields... fields) {
-        return std::make_unique<Class>(groups, Options{std::move(fields)...});
-      }));
 }
 
 void bind_schedules(const py::module_& module) {
@@ -70,6 +100,8 @@ void bind_schedules(const py::module_& module) {
       .def("last_epoch", &LRScheduler::last_epoch)
       .def("state_dict", &LRScheduler::state_dict)
       .def("load_state_dict", &LRScheduler::load_state_dict);
+  py::class_<UnchangedLR, LRScheduler>(module, "UnchangedLR")
+      .def(py::init<Optimizer&>(), keep_optimizer);
   py::class_<StepLR, LRScheduler>(module, "StepLR")
       .def(py::init<Optimizer&, std::int64_t, double, std::int64_t>(), keep_optimizer);
   py::class_<MultiStepLR, LRScheduler>(module, "MultiStepLR")
@@ -97,21 +129,24 @@ void bind_schedules(const py::module_& module) {
 const Binding kBinding([](Modules& modules) {
   py::module_ module = modules.root.def_submodule("optim", "What `plait.optim` wraps.");
   bind_optimizer(module);
-  using Betas = std::array<double, 2>;
-  bind_rule<optim::SGD, optim::SGDOptions, double, double, double, double, bool, bool>(module,
-                                                                                       "SGD");
-  bind_rule<optim::Adam, optim::AdamOptions, double, Betas, double, double, bool, bool, bool>(
-      module, "Adam");
-  bind_rule<optim::AdamW, optim::AdamWOptions, double, Betas, double, double, bool, bool>(module,
-                                                                                          "AdamW");
-  bind_rule<optim::RMSprop, optim::RMSpropOptions, double, double, double, double, double, bool,
-            bool>(module, "RMSprop");
-  bind_rule<optim::Adagrad, optim::AdagradOptions, double, double, double, double, double, bool>(
-      module, "Adagrad");
-  bind_rule<optim::LAMB, optim::LAMBOptions, double, Betas, double, double>(module, "LAMB");
-  bind_rule<optim::Muon, optim::MuonOptions, double, double, double, bool, std::array<double, 3>,
-            double, std::int64_t, std::string>(module, "Muon");
   bind_schedules(module);
+  module.def("drop_unused_gradients", optim::drop_unused_gradients);
+  module.def("after_kernels", [](const std::function<void(bool)>& finish) {
+    return optim::after_kernels([finish](bool has_succeeded) {
+      const py::gil_scoped_acquire lock;
+      try {
+        finish(has_succeeded);
+      } catch (py::error_already_set& error) {
+        error.discard_as_unraisable("ending a compiled optimizer step");
+      }
+    });
+  });
+  module.def("count_in_forecast", optim::count_in_forecast);
+  module.def("copy_for", optim::copy_for);
+  module.def("run_untraced", [](const py::function& function) -> py::object {
+    const TracerScope really(nullptr);
+    return function();
+  });
   module.def("checked_decay", optim::checked_decay);
   module.def("update_averages", optim::update_averages);
   module.def("clip_grad_norm_", nn::utils::clip_grad_norm_);

@@ -36,7 +36,8 @@ class GradScaler:
         scaler.step(optimizer)
         scaler.update()
 
-    None of those waits for a device. bfloat16 has float32's range, and needs no scaling.
+    With a built-in optimizer, none of those waits for a device. bfloat16 has float32's range, and
+    needs no scaling.
 
     Args:
         device: Where its state starts. That moves to the device of the first loss.
@@ -64,11 +65,19 @@ class GradScaler:
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divides the optimizer's gradients by the scale in place, so that they can be clipped."""
-        self._native.unscale_(optimizer._native)
+        self._native.unscale_(optimizer._core())
 
     def step(self, optimizer: Optimizer) -> None:
-        """Steps on the unscaled gradients, unless one is infinite or NaN."""
-        optimizer.step(grad_scale=self._native.begin_step(optimizer._native))
+        """Steps on the unscaled gradients, unless one is infinite or NaN.
+
+        A `step` of your own with no `grad_scale` parameter is then not called at all. To know
+        that, this unscales the gradients in place and waits for the device.
+        """
+        if optimizer._takes_grad_scale:
+            grad_scale = self._native.begin_step(optimizer._core())
+            optimizer.step(grad_scale=grad_scale)  # type: ignore[call-arg]
+        elif self._native.begin_unscaled_step(optimizer._core()):
+            optimizer.step()
 
     def update(self, new_scale: float | None = None) -> None:
         """Adjusts or sets the scale. Call it once an iteration, after every optimizer's step."""

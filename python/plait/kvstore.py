@@ -14,7 +14,6 @@ import numpy as np
 
 from plait._C import Tensor, float64, int64
 from plait._C import kvstore as native
-from plait._C import optim as native_optim
 from plait._C.ops import asarray, zeros
 
 if TYPE_CHECKING:
@@ -142,9 +141,9 @@ class KVStore:
             optimizer = optimizer([zeros(0)], **hyperparameters)
         elif hyperparameters:
             raise TypeError("set_optimizer: hyperparameters go with an optimizer's class")
-        if not isinstance(getattr(optimizer, "_native", None), native_optim.Optimizer):
+        if not hasattr(optimizer, "_serve"):
             raise TypeError(f"set_optimizer: needs an optimizer or its class, not {optimizer!r}")
-        optimizer._native.serve(self._native)
+        optimizer._serve(self)
         self._optimizer = optimizer
         return optimizer
 

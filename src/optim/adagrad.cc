@@ -16,6 +16,8 @@ constexpr std::array<HyperparameterSpec, adagrad::kHyperparameterCount> kHyperpa
 }};
 constexpr std::array<std::string_view, adagrad::kMoments> kMoments = {"sum"};
 
+}  // namespace
+
 constexpr Rule kAdagrad = {
     .name = "Adagrad",
     .hyperparameters = kHyperparameters,
@@ -24,8 +26,6 @@ constexpr Rule kAdagrad = {
     .check_new_group = nullptr,
     .update = adagrad_update,
 };
-
-}  // namespace
 
 Adagrad::Adagrad(const std::vector<GroupOptions>& groups, const AdagradOptions& options)
     : Optimizer(kAdagrad, groups,

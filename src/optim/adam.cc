@@ -29,8 +29,6 @@ constexpr Rule adam_rule(std::string_view name) {
           .check_new_group = nullptr,
           .update = adam_update};
 }
-constexpr Rule kAdam = adam_rule("Adam");
-constexpr Rule kAdamW = adam_rule("AdamW");
 
 template <class Options>
 Hyperparameters by_name(const Options& options, bool decoupled) {
@@ -45,6 +43,9 @@ Hyperparameters by_name(const Options& options, bool decoupled) {
 }
 
 }  // namespace
+
+constexpr Rule kAdam = adam_rule("Adam");
+constexpr Rule kAdamW = adam_rule("AdamW");
 
 Adam::Adam(const std::vector<GroupOptions>& groups, const AdamOptions& options)
     : Optimizer(kAdam, groups, by_name(options, options.decoupled_weight_decay), options.kvstore) {}

@@ -6,6 +6,7 @@
 #include "engine/host.h"
 #include "operator/update/multi_tensor.h"
 #include "operator/update/update.h"
+#include "optim/custom_step.h"
 #include "optim/gradients.h"
 #include "optim/state_reader.h"
 #include "plait/amp.h"
@@ -120,6 +121,29 @@ Tensor GradScaler::begin_step(optim::Optimizer& optimizer) {
   const Tensor is_finite = all_finite(gradients_of(optimizer));
   turns_[&optimizer] = {.is_finite = is_finite, .has_stepped = true};
   return is_finite / scale_;
+}
+
+void GradScaler::take_turn(const optim::Optimizer& optimizer, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (...) {
+    turns_.erase(&optimizer);
+    throw;
+  }
+}
+
+void GradScaler::step(optim::Optimizer& optimizer) {
+  const Tensor grad_scale = begin_step(optimizer);
+  take_turn(optimizer, [&] { optimizer.step(grad_scale); });
+}
+
+bool GradScaler::begin_unscaled_step(optim::Optimizer& optimizer) {
+  if (!enabled_) return true;
+  if (!turns_.contains(&optimizer)) unscale_(optimizer);
+  const Tensor is_finite = begin_step(optimizer);
+  bool is_taken = true;
+  take_turn(optimizer, [&] { is_taken = optim::read_now(is_finite) != 0; });
+  return is_taken;
 }
 
 void GradScaler::update(std::optional<double> new_scale) {

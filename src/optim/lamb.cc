@@ -39,6 +39,8 @@ TensorList propose(const Proposal& given, int /*repeats*/) {
           mean_square};
 }
 
+}  // namespace
+
 constexpr Rule kLamb = {
     .name = "LAMB",
     .hyperparameters = kHyperparameters,
@@ -47,8 +49,6 @@ constexpr Rule kLamb = {
     .check_new_group = nullptr,
     .propose = propose,
 };
-
-}  // namespace
 
 LAMB::LAMB(const std::vector<GroupOptions>& groups, const LAMBOptions& options)
     : Optimizer(kLamb, groups,

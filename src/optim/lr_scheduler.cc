@@ -66,6 +66,7 @@ void LRScheduler::step() {
     return tracer->repeat_on_host(&optimizer_.param_group(0), [this] { step(); });
   }
   naming_errors(name_, [&] {
+    if (base_lrs_.empty()) fail(ErrorKind::kRuntime, "its constructor must call start()");
     std::vector<double> base_lrs = base_lrs_;
     for (std::size_t i = 0; i < optimizer_.group_count(); ++i) {
       const double lr = optimizer_.param_group(i).lr();
@@ -89,7 +90,9 @@ void LRScheduler::move_to(std::int64_t epoch, std::vector<double> base_lrs) {
   std::vector<double> lrs;
   lrs.reserve(base_lrs.size());
   for (std::size_t i = 0; i < base_lrs.size(); ++i) {
-    lrs.push_back(changes.emplace_back(at(epoch, i, base_lrs[i])).at("lr"));
+    const Hyperparameters& change = changes.emplace_back(at(epoch, i, base_lrs[i]));
+    if (!change.contains("lr")) fail(ErrorKind::kValue, "at() must give 'lr'");
+    lrs.push_back(change.at("lr"));
   }
   set_groups(optimizer_, changes);
   last_epoch_ = epoch;

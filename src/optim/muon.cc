@@ -83,6 +83,16 @@ TensorList propose(const Proposal& given, int iterations) {
           buffer};
 }
 
+bool matches_adamw(const std::string& adjust_lr_fn) {
+  if (adjust_lr_fn != "original" && adjust_lr_fn != "match_rms_adamw") {
+    fail(ErrorKind::kValue,
+         "Muon: adjust_lr_fn must be 'original' or 'match_rms_adamw'; received '{}'", adjust_lr_fn);
+  }
+  return adjust_lr_fn != "original";
+}
+
+}  // namespace
+
 constexpr Rule kMuon = {
     .name = "Muon",
     .hyperparameters = kHyperparameters,
@@ -93,16 +103,6 @@ constexpr Rule kMuon = {
     .repeats = kIterations,
     .check_parameter = check_matrix,
 };
-
-bool matches_adamw(const std::string& adjust_lr_fn) {
-  if (adjust_lr_fn != "original" && adjust_lr_fn != "match_rms_adamw") {
-    fail(ErrorKind::kValue,
-         "Muon: adjust_lr_fn must be 'original' or 'match_rms_adamw'; received '{}'", adjust_lr_fn);
-  }
-  return adjust_lr_fn != "original";
-}
-
-}  // namespace
 
 Muon::Muon(const std::vector<GroupOptions>& groups, const MuonOptions& options)
     : Optimizer(kMuon, groups,

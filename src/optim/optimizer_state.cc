@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/element.h"
 #include "core/fail.h"
 #include "engine/host.h"
 #include "optim/rule.h"
@@ -45,13 +46,7 @@ StateDict Optimizer::state_dict() {
       saved[group_key(g, name)] = full({}, value, {.dtype = float64});
     }
     for (std::size_t i = 0; i < group.params_.size(); ++i, ++number) {
-      if (!group.states_[i].step.defined()) continue;
-      const ParamGroup::State state = group.placed_state(i);
-      saved[state_key(number, "step")] = state.step.detach();
-      for (std::size_t m = 0; m < rule_.moments.size(); ++m) {
-        if (!state.moments[m].defined()) continue;
-        saved[state_key(number, rule_.moments[m])] = state.moments[m].detach();
-      }
+      for (const auto& [name, x] : group.state(i)) saved[state_key(number, name)] = x;
     }
   }
   return saved;
@@ -76,13 +71,19 @@ class Optimizer::Load {
     }
     const std::size_t used = group.rule_.moments_used(group.values_with(hyperparameters_));
     for (const Tensor& parameter : group.params_) {
-      states_.push_back(read_state(parameter, first_parameter + states_.size(), used, reader));
+      const std::size_t place = first_parameter++;
+      if (group.rule_.is_custom()) {
+        custom_states_.push_back(read_custom_state(parameter, place, reader));
+      } else {
+        states_.push_back(read_state(parameter, place, used, reader));
+      }
     }
   }
 
   void commit() const {
     group_.set(hyperparameters_);
     group_.initial_lr = initial_lr_;
+    std::ranges::copy(custom_states_, group_.custom_states_.begin());
     for (std::size_t i = 0; i < states_.size(); ++i) {
       ParamGroup::State& held = group_.states_[i];
       replace(held.step, states_[i].step);
@@ -93,6 +94,17 @@ class Optimizer::Load {
   }
 
  private:
+  static ParamGroup::CustomState read_custom_state(const Tensor& parameter, std::size_t number,
+                                                   StateReader& reader) {
+    ParamGroup::CustomState state;
+    if (!reader.has(state_key(number, "step"))) return state;
+    state.step = reader.take_count(state_key(number, "step"));
+    for (const auto& [name, x] : reader.take_all_under(state_key(number, ""))) {
+      state.tensors[name] = copy_for(parameter, x, x.dtype());
+    }
+    return state;
+  }
+
   ParamGroup::State read_state(const Tensor& parameter, std::size_t number, std::size_t used,
                                StateReader& reader) const {
     const std::span<const std::string_view> names = group_.rule_.moments;
@@ -106,7 +118,8 @@ class Optimizer::Load {
     for (std::size_t m = 0; m < names.size(); ++m) {
       if (m >= used && !is_saved(names[m])) continue;
       state.moments[m] =
-          copy_for(parameter, reader.take(state_key(number, names[m]), parameter.shape()));
+          copy_for(parameter, reader.take(state_key(number, names[m]), parameter.shape()),
+                   compute_dtype(parameter.dtype()));
     }
     return state;
   }
@@ -115,6 +128,7 @@ class Optimizer::Load {
   Hyperparameters hyperparameters_;
   std::optional<double> initial_lr_;
   std::vector<ParamGroup::State> states_;
+  std::vector<ParamGroup::CustomState> custom_states_;
 };
 
 void Optimizer::load_state_dict(const StateDict& state) {

@@ -23,15 +23,16 @@ bool lies_as(const Tensor& parameter, const Tensor& moment) {
 
 }  // namespace
 
-Tensor copy_for(const Tensor& parameter, const Tensor& moment) {
-  return copy_as(moment.detach().to(parameter.device()), compute_dtype(parameter.dtype()),
-                 memory_order(parameter));
+Tensor copy_for(const Tensor& parameter, const Tensor& state, DType dtype) {
+  return copy_as(state.detach().to(parameter.device()), dtype,
+                 memory_order(state.shape() == parameter.shape() ? parameter : state));
 }
 
 ParamGroup::ParamGroup(const Rule& rule, TensorList params, const Hyperparameters& hyperparameters)
     : rule_(rule),
       params_(std::move(params)),
       states_(params_.size()),
+      custom_states_(params_.size()),
       values_(rule.hyperparameters.size()) {
   values_ = values_with(hyperparameters);
   if (rule.check_new_group != nullptr) rule.check_new_group(values_);
@@ -48,6 +49,10 @@ void ParamGroup::note_read() const {
 
 Hyperparameters ParamGroup::hyperparameters() const {
   note_read();
+  return named_values();
+}
+
+Hyperparameters ParamGroup::named_values() const {
   Hyperparameters named;
   for (std::size_t i = 0; i < values_.size(); ++i) {
     named.emplace(rule_.hyperparameters[i].name, values_[i]);
@@ -128,6 +133,26 @@ Tensor ParamGroup::values_on(Device device) {
   return copy->tensor;
 }
 
+StateDict ParamGroup::state(std::size_t index) {
+  if (index >= params_.size()) {
+    fail(ErrorKind::kIndex, "{}: there is no parameter {} among the group's {}", rule_.name, index,
+         params_.size());
+  }
+  StateDict named;
+  if (const CustomState& custom = custom_states_[index]; custom.step > 0) {
+    named["step"] = full({}, custom.step);
+    for (const auto& [name, x] : custom.tensors) named[name] = x.detach();
+  } else if (states_[index].step.defined()) {
+    const State state = placed_state(index);
+    named["step"] = state.step.detach();
+    for (std::size_t m = 0; m < rule_.moments.size(); ++m) {
+      if (!state.moments[m].defined()) continue;
+      named[std::string(rule_.moments[m])] = state.moments[m].detach();
+    }
+  }
+  return named;
+}
+
 ParamGroup::State ParamGroup::placed_state(std::size_t index) {
   // A static trace must not put a tensor with no data in the place of lasting state.
   const TracerScope lasting(static_tracer() != nullptr ? nullptr : active_tracer());
@@ -144,7 +169,9 @@ ParamGroup::State ParamGroup::placed_state(std::size_t index) {
   for (std::size_t i = 0; i < state.moments.size(); ++i) {
     Tensor& moment = state.moments[i];
     if (moment.defined()) {
-      if (!lies_as(parameter, moment)) moment.set_data(copy_for(parameter, moment));
+      if (!lies_as(parameter, moment)) {
+        moment.set_data(copy_for(parameter, moment, compute_dtype(parameter.dtype())));
+      }
     } else if (i < used) {
       moment = deferred_zeros(parameter.shape(), compute_dtype(parameter.dtype()),
                               parameter.device(), memory_order(parameter));

@@ -23,6 +23,8 @@ std::size_t moments_used(Rule::Values values) {
   return values[rmsprop::kMomentum] != 0 ? 2 : 1;
 }
 
+}  // namespace
+
 constexpr Rule kRmsprop = {
     .name = "RMSprop",
     .hyperparameters = kHyperparameters,
@@ -31,8 +33,6 @@ constexpr Rule kRmsprop = {
     .check_new_group = nullptr,
     .update = rmsprop_update,
 };
-
-}  // namespace
 
 RMSprop::RMSprop(const std::vector<GroupOptions>& groups, const RMSpropOptions& options)
     : Optimizer(kRmsprop, groups,

@@ -62,12 +62,22 @@ struct Rule {
   /// Throws if the rule cannot update this parameter. It may be null.
   void (*check_parameter)(const Tensor& parameter) = nullptr;
 
+  /// True if a subclass of the optimizer supplies the update.
+  [[nodiscard]] bool is_custom() const { return update == nullptr && propose == nullptr; }
   [[nodiscard]] int repeats_in(Values values) const {
     return repeats ? static_cast<int>(values[*repeats]) : 0;
   }
 };
 
-/// A copy of `moment` with the device, layout and state dtype of `parameter`.
-Tensor copy_for(const Tensor& parameter, const Tensor& moment);
+extern const Rule kSgd;
+extern const Rule kAdam;
+extern const Rule kAdamW;
+extern const Rule kRmsprop;
+extern const Rule kAdagrad;
+extern const Rule kLamb;
+extern const Rule kMuon;
+
+/// A copy of `state` on the device of `parameter`, and with its layout if it has its shape.
+Tensor copy_for(const Tensor& parameter, const Tensor& state, DType dtype);
 
 }  // namespace plait::optim

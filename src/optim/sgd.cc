@@ -26,6 +26,8 @@ void check_nesterov(Rule::Values values) {
   }
 }
 
+}  // namespace
+
 constexpr Rule kSgd = {
     .name = "SGD",
     .hyperparameters = kHyperparameters,
@@ -36,8 +38,6 @@ constexpr Rule kSgd = {
     .check_new_group = check_nesterov,
     .update = sgd_update,
 };
-
-}  // namespace
 
 SGD::SGD(const std::vector<GroupOptions>& groups, const SGDOptions& options)
     : Optimizer(kSgd, groups,

@@ -19,6 +19,16 @@ Tensor StateReader::take(const std::string& key, const Shape& shape) {
   return value;
 }
 
+StateDict StateReader::take_all_under(const std::string& prefix) {
+  StateDict taken;
+  for (auto next = unread_.lower_bound(prefix);
+       next != unread_.end() && next->first.starts_with(prefix);) {
+    const auto [key, value] = *next++;
+    taken[key.substr(prefix.size())] = take(key, value.shape());
+  }
+  return taken;
+}
+
 double StateReader::take_number(const std::string& key) { return take(key, {}).item(); }
 
 std::vector<double> StateReader::take_numbers(const std::string& key, std::size_t count) {

@@ -16,6 +16,8 @@ class StateReader {
   [[nodiscard]] bool has(const std::string& key) const { return unread_.contains(key); }
   /// It waits for the value, and throws if that descends from a failure.
   Tensor take(const std::string& key, const Shape& shape);
+  /// The entries whose keys start with `prefix`, by the rest of their keys.
+  StateDict take_all_under(const std::string& prefix);
   double take_number(const std::string& key);
   std::vector<double> take_numbers(const std::string& key, std::size_t count);
   /// A whole number from 0 up.

@@ -148,6 +148,7 @@ void Optimizer::step(const Tensor& grad_scale) {
   }
   guard_groups();
   const NoGrad no_grad;
+  if (custom_rule_) return custom_step(grad_scale);
   Step step(rule_, reducer_ != nullptr);
   for (std::size_t i = 0; i < group_count(); ++i) step.add_group(groups_[i]);
   step.set_scale(grad_scale);

@@ -59,6 +59,12 @@ class optim::Optimizer::OnStore final : public kvstore::Updater {
 };
 
 void kvstore::KVStore::set_optimizer(optim::Optimizer& optimizer) const {
+  if (optimizer.rule_.is_custom()) {
+    fail(ErrorKind::kValue,
+         "set_optimizer: {} has an update of its own, but a store updates flat shares of tensors "
+         "with built-in rules; give the store to the optimizer as its kvstore instead",
+         optimizer.rule_.name);
+  }
   if (optimizer.rule_.propose != nullptr) {
     fail(ErrorKind::kValue,
          "set_optimizer: {} needs whole tensors, but a store updates flat shares of them; give the "

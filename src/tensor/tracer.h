@@ -111,6 +111,9 @@ class StaticTracer : public Tracer {
   /// Each call is to run `prepare` before its kernels, and after the changes so far.
   virtual void before_kernels(std::function<void()> prepare) = 0;
 
+  /// True if the trace is only measured, and will never be replayed.
+  bool is_forecast = false;
+
  protected:
   StaticTracer();
 };

@@ -13,6 +13,8 @@
 /// rates of step 0, or of the step after `last_epoch`. The optimizer must outlive it.
 namespace plait::optim::lr_scheduler {
 
+/// For a schedule of your own, subclass it, override `at`, and call `start` last in your
+/// constructor. What you put in the settings goes into checkpoints.
 class LRScheduler {
  public:
   virtual ~LRScheduler() = default;
@@ -34,17 +36,18 @@ class LRScheduler {
   /// Each is one number, one for each group, or a list of steps.
   using Settings = std::map<std::string, std::vector<double>>;
 
-  LRScheduler(std::string name, Optimizer& optimizer, Settings settings);
-  /// Call it last in a constructor.
-  void start(std::int64_t last_epoch);
+  LRScheduler(std::string name, Optimizer& optimizer, Settings settings = {});
+  /// Sets the first rates. Call it last in a constructor.
+  void start(std::int64_t last_epoch = -1);
   [[nodiscard]] double setting(const std::string& name, std::size_t group = 0) const;
   [[nodiscard]] const std::vector<double>& all_of_setting(const std::string& name) const {
     return settings_.at(name);
   }
 
   /// Throws if the settings make no sense.
-  virtual void check(const Settings& settings) const = 0;
-  /// A group's "lr", and whatever else is scheduled, at a step.
+  virtual void check(const Settings& /*settings*/) const {}
+  /// A group's "lr", and whatever else is scheduled, at a step. It may depend only on its arguments
+  /// and on what does not change, since loading and `SequentialLR` ask for any step.
   [[nodiscard]] virtual Hyperparameters at(std::int64_t epoch, std::size_t group,
                                            double base_lr) const = 0;
   /// For a schedule that carries on from a rate set by someone else: the base that gives `lr`.

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +33,21 @@ struct GroupOptions {
   Hyperparameters overrides = {};
 };
 
+/// What an optimizer of your own gets for one parameter that has a gradient.
+struct ParameterUpdate {
+  /// Change it in place.
+  Tensor parameter;
+  /// It is already unscaled and reduced over the ranks, and is float32 for a 16-bit parameter.
+  Tensor gradient;
+  /// Those of its group.
+  const Hyperparameters& hyperparameters;
+  /// The number of this update of the parameter, from 1.
+  std::int64_t step;
+  /// Your tensors for it, under any names but "step". It starts empty, goes into checkpoints, and
+  /// follows the parameter to another device.
+  StateDict& state;
+};
+
 /// Parameters that share hyperparameters, with their state. Its optimizer owns it.
 class ParamGroup {
  public:
@@ -45,6 +62,10 @@ class ParamGroup {
   [[nodiscard]] double lr() const;
   void set_lr(double lr) { set({{"lr", lr}}); }
 
+  /// The "step" and the other state of `params()[index]`, or nothing before its first update. All
+  /// but the step count of an optimizer of your own share memory with the optimizer's.
+  [[nodiscard]] StateDict state(std::size_t index);
+
   /// The rate from before any schedule changed it. The first schedule records it.
   std::optional<double> initial_lr;
 
@@ -57,6 +78,12 @@ class ParamGroup {
     std::array<Tensor, 3> moments;
   };
 
+  /// The same for an optimizer whose update a subclass supplies.
+  struct CustomState {
+    std::int64_t step = 0;
+    StateDict tensors = {};
+  };
+
   /// The hyperparameters on one device, and the values that were last written there.
   struct DeviceValues {
     Tensor tensor;
@@ -66,6 +93,7 @@ class ParamGroup {
   /// Writes `values_` there if they have changed.
   void refresh(DeviceValues& copy) const;
 
+  [[nodiscard]] Hyperparameters named_values() const;
   /// `values_` with `changes` made. Throws on an unknown name or a value out of range.
   [[nodiscard]] std::vector<double> values_with(const Hyperparameters& changes) const;
   /// While tracing, makes the trace depend on the hyperparameters' present values.
@@ -78,6 +106,7 @@ class ParamGroup {
   const Rule& rule_;
   TensorList params_;
   std::vector<State> states_;
+  std::vector<CustomState> custom_states_;
   std::vector<double> values_;
   std::list<DeviceValues> device_values_;
   Lifetime lifetime_;
@@ -97,6 +126,9 @@ class Accumulation {
 };
 
 /// What all optimizers share. Use one from one thread at a time.
+///
+/// For a rule of your own, subclass it, call the constructor that takes a name, and override
+/// `update`. Schedules, loss scaling, stores, checkpoints and `compile` then work with it.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -107,6 +139,9 @@ class Optimizer {
   ///
   /// `grad_scale`, a tensor of one element, multiplies the gradients as they are read. If it is
   /// zero or not finite, the step is skipped.
+  ///
+  /// An optimizer of your own waits for the value of `grad_scale`, and its `update` passes a
+  /// failure on to the weights as any operator would.
   void step(const Tensor& grad_scale = {});
   /// Drops the gradients, or else fills them with zeros.
   void zero_grad(bool set_to_none = true) const;
@@ -141,6 +176,15 @@ class Optimizer {
   void load_state_dict(const StateDict& state);
 
  protected:
+  /// For an optimizer of your own. `defaults` has every hyperparameter, among them "lr", and `name`
+  /// is for error messages.
+  Optimizer(const std::string& name, const std::vector<GroupOptions>& groups,
+            const Hyperparameters& defaults, const std::optional<kvstore::KVStore>& store = {});
+  /// Your rule, in ordinary operators. `step` calls it with autograd and autocast off, unless the
+  /// step is skipped. It is const because all that changes must be in the `state` of the updates.
+  virtual void update(const std::vector<ParameterUpdate>& updates) const;
+
+  /// For the built-in optimizers.
   Optimizer(const Rule& rule, const std::vector<GroupOptions>& groups, Hyperparameters defaults,
             const std::optional<kvstore::KVStore>& store = {});
 
@@ -150,9 +194,15 @@ class Optimizer {
   class Step;
   class Load;
 
+  Optimizer(std::shared_ptr<const Rule> rule, const std::vector<GroupOptions>& groups,
+            const Hyperparameters& defaults, const std::optional<kvstore::KVStore>& store);
+
+  void custom_step(const Tensor& grad_scale);
   /// Makes a static trace depend on the number of groups.
   void guard_groups() const;
 
+  /// It owns `rule_` if a subclass supplies the update.
+  std::shared_ptr<const Rule> custom_rule_;
   const Rule& rule_;
   Hyperparameters defaults_;
   std::deque<ParamGroup> groups_;

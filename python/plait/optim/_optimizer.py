@@ -1,75 +1,147 @@
-"""What all optimizers share."""
+"""The base class of optimizers."""
 
+from __future__ import annotations
+
+import collections
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, ClassVar, TypeVar
 
-from plait._C import Tensor
+from plait._C import Device, Tensor
 from plait._C import optim as native
-from plait.autograd import enable_grad
 from plait.kvstore import KVStore, checked_store
 from plait.nn._registry import other_model_state
-from plait.optim._param_group import GroupSpec, ParamGroup, as_list, from_native
+from plait.optim import _custom_step, _saved_state
+from plait.optim._containers import map_tensors
+from plait.optim._mirrors import ParameterMirror, RateMirror
+from plait.optim._param_group import as_groups, read_group
 
 Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Result = TypeVar("Result")
+Self = TypeVar("Self", bound="Optimizer")
 
 
 class Optimizer:
-    """The base of the optimizers."""
+    """The base of all optimizers. For a rule of your own, subclass it and write `step`.
+
+    A copy or a pickle has the same state, but no store; call `connect` on it.
+
+    Args:
+        params: Tensors, or groups of them: dicts with "params" and any hyperparameters.
+        defaults: The hyperparameters of a group that does not give its own.
+        kvstore: Makes it data-parallel over the store's ranks.
+    """
+
+    param_groups: Any
+    """The groups, each a dict with "params" and hyperparameters. Changing an entry takes effect."""
+    defaults: dict[str, Any]
+    """The hyperparameters of a group that does not give its own."""
+    state: MutableMapping[Any, Any]
+    """A dict for each parameter, which starts empty and goes into checkpoints."""
+
+    _has_custom_step: ClassVar[bool] = False
+    _takes_grad_scale: ClassVar[bool] = False
+    # A wrapper such as Lookahead may never call `__init__`, so these start on the class.
+    _open_constructors = 0
+    _kvstore: KVStore | None = None
+    _parameter_mirror: ParameterMirror | None = None
+    _rate_mirror: RateMirror | None = None
+    # By the id of a parameter, its device at the last step.
+    _devices: Mapping[int, Device] = {}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._takes_grad_scale = "grad_scale" in inspect.signature(cls.step).parameters
+        if not _custom_step.is_prepared(cls.step):
+            cls._has_custom_step = True
+            cls.step = _custom_step.wrap_optimizer_step(cls.step)  # type: ignore[method-assign]
+        if "__init__" in vars(cls) and cls.lr is Optimizer.lr:
+            cls.__init__ = _counted(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(
-        self,
-        params: Params,
-        names: frozenset[str],
-        create: Callable[[list[native.GroupOptions]], native.Optimizer],
-        kvstore: KVStore | None,
+        self, params: Params, defaults: Mapping[str, Any], *, kvstore: KVStore | None = None
     ) -> None:
-        self._names = names
-        entries = as_list(type(self).__name__, params)
-        has_groups = bool(entries) and isinstance(entries[0], Mapping)
-        specs = [self._read(group) for group in (entries if has_groups else [{"params": entries}])]
-        self._native = create([native.GroupOptions(s.params, s.hyperparameters) for s in specs])
-        self._groups = tuple(
-            ParamGroup(self._native.param_group(index), spec) for index, spec in enumerate(specs)
-        )
-        self._kvstore = checked_store(type(self).__name__, kvstore)
-        if self._kvstore is not None:
-            self._native.connect(self._kvstore._native)
-            self._share_state([parameter for spec in specs for parameter in spec.params])
+        self.defaults = dict(defaults)
+        self.state = collections.defaultdict(dict)
+        self.param_groups = []
+        for group in as_groups(type(self).__name__, params):
+            self.add_param_group(group)
+        self._parameter_mirror = ParameterMirror(type(self).__name__, self._parameters())
+        self.connect(kvstore)
 
-    def _share_state(self, parameters: list[Tensor]) -> None:
-        if self._kvstore is not None and self._kvstore.num_workers > 1:
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _core(self) -> native.Optimizer:
+        """The core's optimizer that has these parameters."""
+        if self._parameter_mirror is None:
+            self._parameter_mirror = ParameterMirror(type(self).__name__, self._parameters())
+        self._parameter_mirror.follow(self._parameters(), self._has_ranks)
+        return self._parameter_mirror.native
+
+    def _schedule(self, action: Callable[[native.Optimizer], Result]) -> Result:
+        """Calls `action` with the core's optimizer that built-in schedules act on."""
+        if self._rate_mirror is None:
+            self._rate_mirror = RateMirror(type(self).__name__, self.param_groups[0])
+        bound = functools.partial(action, self._rate_mirror.native)
+        return self._rate_mirror.run(self.param_groups, bound)
+
+    @property
+    def _has_ranks(self) -> bool:
+        return self._kvstore is not None and self._kvstore.num_workers > 1
+
+    def connect(self: Self, kvstore: KVStore | None) -> Self:
+        """Does what `kvstore=` does, for a class that has no such argument. Returns the optimizer.
+
+        Every rank gets the first one's parameters and buffers, and each backward pass then leaves
+        the gradients of the whole batch. With None it does nothing.
+        """
+        if (store := checked_store(type(self).__name__, kvstore)) is not None:
+            self._core().connect(store._native)
+            self._kvstore = store
+            self._share_model_state(self._parameters())
+        return self
+
+    def _share_model_state(self, parameters: list[Tensor]) -> None:
+        if self._kvstore is not None and self._has_ranks:
             self._kvstore._native.copy_from_first_rank(other_model_state(parameters))
 
-    def _read(self, group: object) -> GroupSpec:
-        return GroupSpec(type(self).__name__, group, self._names)
-
-    @property
-    def param_groups(self) -> tuple[ParamGroup, ...]:
-        """The groups. Setting an entry, as in `param_groups[0]["lr"] = 0.1`, takes effect."""
-        return self._groups
-
-    @property
-    def defaults(self) -> dict[str, Any]:
-        """The hyperparameters that a group has unless it gives its own."""
-        return from_native(self._native.defaults())
+    def _serve(self, kvstore: KVStore) -> None:
+        """The optimizer's part of `KVStore.set_optimizer`."""
+        if self._has_custom_step:
+            raise ValueError(
+                f"set_optimizer: {type(self).__name__} has a step written in Python, but a store "
+                "updates flat shares of tensors with built-in rules; give the store to the "
+                "optimizer instead, with kvstore= or connect()"
+            )
+        self._core().serve(kvstore._native)
 
     @property
     def lr(self) -> float:
-        """The first group's learning rate. Setting it sets every group's."""
-        return self._native.lr
+        """The first group's learning rate. Setting it sets every group's.
+
+        If the `__init__` of a subclass assigns `self.lr`, it is an ordinary attribute instead.
+        """
+        lr: float = vars(self)["lr"] if "lr" in vars(self) else self.param_groups[0]["lr"]
+        return lr
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        for group in self._groups:
-            group["lr"] = lr
+        if self._open_constructors or "lr" in vars(self):
+            vars(self)["lr"] = lr
+        else:
+            for group in self.param_groups:
+                group["lr"] = lr
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Adds the tensors under "params", with any hyperparameters of their own."""
-        spec = self._read(param_group)
-        added = self._native.add_param_group(spec.params, spec.hyperparameters)
-        self._groups += (ParamGroup(added, spec),)
-        self._share_state(spec.params)
+        group = read_group(type(self).__name__, param_group, self.defaults)
+        if self._parameter_mirror is not None:
+            self._parameter_mirror.follow(self._parameters() + group["params"], self._has_ranks)
+        self.param_groups.append(group)
+        self._share_model_state(group["params"])
 
     @contextlib.contextmanager
     def accumulate(self) -> Iterator[None]:
@@ -78,44 +150,107 @@ class Optimizer:
         The next backward pass outside it reduces the sum, or else the next step or read of a
         `.grad`. With one rank it changes nothing.
         """
-        was_on = self._native.set_deferring(True)
+        core = self._core()
+        was_on = core.set_deferring(True)
         try:
             yield
         finally:
-            self._native.set_deferring(was_on)
+            core.set_deferring(was_on)
 
-    def step(
-        self, closure: Callable[[], Any] | None = None, *, grad_scale: Tensor | None = None
-    ) -> Any:
-        """Updates every parameter that has a gradient: all of them or, after a failure, none.
+    @_custom_step.prepared
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates every parameter that has a gradient. A subclass writes it, under `no_grad`.
 
         Args:
-            closure: Called first, to compute the gradients. Its result is returned.
-            grad_scale: One element, which multiplies the gradients as they are read. If it is zero
-                or not finite, the step is skipped.
+            closure: Computes the gradients and returns the loss, which `step` returns too.
         """
-        loss = None
-        if closure is not None:
-            with enable_grad():
-                loss = closure()
-        self._native.step(grad_scale)
-        return loss
+        raise NotImplementedError(f"{type(self).__name__}: an optimizer must define step")
+
+    def _before_custom_step(self) -> None:
+        parameters = self._parameters()
+        if self._has_ranks:
+            if self._core().is_deferring():
+                raise RuntimeError(
+                    f"{type(self).__name__}: take the step after accumulate() has ended"
+                )
+            native.drop_unused_gradients(parameters)
+        self._move_state(parameters)
+
+    def _move_state(self, parameters: list[Tensor]) -> None:
+        """Moves the state of each parameter that has changed its device."""
+        devices = {id(parameter): parameter.device for parameter in parameters}
+        if devices == self._devices:
+            return
+        state = self._python_state()
+        for parameter in parameters:
+            old, new = self._devices.get(id(parameter)), parameter.device
+            if old is None or old == new or parameter not in state:
+                continue
+            moved = map_tensors(functools.partial(_moved, old, new), state[parameter])
+            state[parameter] = moved
+        self._devices = devices
+
+    def _python_state(self) -> MutableMapping[Any, Any]:
+        """The part of `state` that the core does not keep."""
+        return getattr(self, "state", {})
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients, or else fills them with zeros."""
-        self._native.zero_grad(set_to_none)
+        self._core().zero_grad(set_to_none)
+
+    def _parameters_by_group(self) -> list[list[Tensor]]:
+        return [list(group["params"]) for group in self.param_groups]
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Hyperparameters, step counts and moments, as tensors that `plait.save` can write.
+        """Hyperparameters and state, as tensors that `plait.save` can write.
 
-        Counts and moments share memory with the optimizer's, so later steps show in them.
+        The state's tensors share memory with the optimizer's, so later steps show in them.
         """
-        return self._native.state_dict()
+        parameters = self._parameters_by_group()
+        return _saved_state.pack(type(self).__name__, parameters, self.param_groups, self.state)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
-        """Copies a saved state in, or raises and changes nothing."""
-        self._native.load_state_dict(dict(state_dict))
+        """Copies a saved state to the parameters' devices, or raises and changes nothing."""
+        saved = _saved_state.Unpacked(type(self).__name__, self._parameters_by_group(), state_dict)
+        saved.commit(self.param_groups, self.state)
+        self._note_devices()
+
+    def _note_devices(self) -> None:
+        self._devices = {id(parameter): parameter.device for parameter in self._parameters()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._move_state(self._parameters())
+        left_out = ("_kvstore", "_parameter_mirror", "_rate_mirror", "_devices")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._note_devices()
+
+    def __copy__(self: Self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __repr__(self) -> str:
-        groups = "".join(f"    {group!r},\n" for group in self._groups)
+        shown = (
+            {**group, "params": f"{len(group['params'])} tensors"} for group in self.param_groups
+        )
+        groups = "".join(f"    {group!r},\n" for group in shown)
         return f"{type(self).__name__}(\n{groups})"
+
+
+def _counted(constructor: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(constructor)
+    def wrapper(optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        optimizer._open_constructors += 1
+        try:
+            constructor(optimizer, *args, **kwargs)
+        finally:
+            optimizer._open_constructors -= 1
+
+    return wrapper
+
+
+def _moved(old: Device, new: Device, x: Tensor) -> Tensor:
+    return x.to(new) if x.device == old else x

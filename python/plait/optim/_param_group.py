@@ -1,6 +1,7 @@
 """Parameter groups as dictionaries."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Set
+from dataclasses import dataclass
 from typing import Any
 
 from plait._C import Tensor
@@ -40,6 +41,12 @@ def from_native(values: Mapping[str, float]) -> dict[str, Any]:
     return named
 
 
+def scheduled_values(groups: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For each group, the entries that schedules set."""
+    keys = ("lr", "initial_lr", "betas", "momentum")
+    return [{key: group[key] for key in keys if key in group} for group in groups]
+
+
 def as_list(owner: str, params: Iterable[Any]) -> list[Any]:
     """The items of `params`, which must come in the same order in every run."""
     if isinstance(params, Tensor | Set | Mapping) or not isinstance(params, Iterable):
@@ -50,37 +57,70 @@ def as_list(owner: str, params: Iterable[Any]) -> list[Any]:
     return list(params)
 
 
-class GroupSpec:
-    """A group as the user wrote it, sorted into parameters, hyperparameters and the rest."""
+def as_groups(owner: str, params: Iterable[Any]) -> list[Any]:
+    """The groups that an optimizer's `params` stand for."""
+    entries = as_list(owner, params)
+    return entries if entries and isinstance(entries[0], Mapping) else [{"params": entries}]
 
-    def __init__(self, owner: str, group: object, names: frozenset[str]) -> None:
-        if not isinstance(group, Mapping) or "params" not in group:
-            raise TypeError(f"{owner}: a parameter group must be a dict with the key 'params'")
-        self.names = names
-        self.extras: dict[str, Any] = dict(group)
-        params = self.extras.pop("params")
-        self.params: list[Tensor] = (
-            [params] if isinstance(params, Tensor) else as_list(owner, params)
-        )
-        for parameter in self.params:
-            if not isinstance(parameter, Tensor):
-                raise TypeError(
-                    f"{owner}: parameters must be tensors; received a {type(parameter).__name__}"
-                )
-        self.hyperparameters: dict[str, float] = {}
-        for key in names & self.extras.keys():
-            self.hyperparameters |= to_native(key, self.extras.pop(key))
+
+def read_group(owner: str, group: object, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """A group as the user wrote it, checked, with a list of "params" and the defaults filled in."""
+    if not isinstance(group, Mapping) or "params" not in group:
+        raise TypeError(f"{owner}: a parameter group must be a dict with the key 'params'")
+    given = group["params"]
+    params = [given] if isinstance(given, Tensor) else as_list(owner, given)
+    for parameter in params:
+        if not isinstance(parameter, Tensor):
+            raise TypeError(
+                f"{owner}: parameters must be tensors; received a {type(parameter).__name__}"
+            )
+    return {**defaults, **group, "params": params}
+
+
+def split(
+    group: Mapping[str, Any], names: frozenset[str]
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The hyperparameters among `names` as the core takes them, and the other settings."""
+    hyperparameters, extras = {}, {}
+    for key, value in group.items():
+        if key in names:
+            hyperparameters.update(to_native(key, value))
+        elif key != "params":
+            extras[key] = value
+    return hyperparameters, extras
+
+
+@dataclass
+class _CopiedGroup:
+    """What a copied group has in place of the core's, unless its optimizer is copied too."""
+
+    values: dict[str, float]
+    initial_lr: float | None
+
+    def hyperparameters(self) -> dict[str, float]:
+        return dict(self.values)
+
+    def set(self, changes: Mapping[str, float]) -> None:
+        self.values |= changes
+
+    def set_from(self, changes: Callable[[], Mapping[str, float]]) -> None:
+        self.set(changes())
 
 
 class ParamGroup(MutableMapping[str, Any]):
-    """A group's "params" and hyperparameters. It also keeps any other keys that you give it."""
+    """A built-in optimizer's group: "params", hyperparameters and any other keys that you set."""
 
-    def __init__(self, group: native.ParamGroup, spec: GroupSpec) -> None:
-        self._native = group
-        self._params = tuple(spec.params)
-        self._names = spec.names
+    def __init__(
+        self, group: native.ParamGroup, params: Iterable[Tensor], names: frozenset[str]
+    ) -> None:
+        self._native: native.ParamGroup | _CopiedGroup = group
+        self._params = tuple(params)
+        self._names = names
         self._extras: dict[str, Any] = {}
-        self.update(spec.extras)
+
+    def __getstate__(self) -> dict[str, Any]:
+        values = _CopiedGroup(self._native.hyperparameters(), self._native.initial_lr)
+        return vars(self) | {"_native": values}
 
     def _entries(self) -> dict[str, Any]:
         entries = {"params": self._params, **from_native(self._native.hyperparameters())}
@@ -89,7 +129,7 @@ class ParamGroup(MutableMapping[str, Any]):
         return entries | self._extras
 
     def __getitem__(self, key: str) -> Any:
-        return self._entries()[key]
+        return self._params if key == "params" else self._entries()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key in self._names and type(value) is TracedFloat:

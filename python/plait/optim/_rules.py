@@ -4,34 +4,11 @@ from typing import Literal
 
 from plait._C import optim as native
 from plait.kvstore import KVStore
-from plait.optim._optimizer import Optimizer, Params
-
-_SGD_NAMES = frozenset({"lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize"})
-_ADAM_NAMES = frozenset(
-    {"lr", "betas", "eps", "weight_decay", "amsgrad", "maximize", "decoupled_weight_decay"}
-)
-_RMSPROP_NAMES = frozenset(
-    {"lr", "alpha", "eps", "weight_decay", "momentum", "centered", "maximize"}
-)
-_ADAGRAD_NAMES = frozenset(
-    {"lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps", "maximize"}
-)
-_LAMB_NAMES = frozenset({"lr", "betas", "eps", "weight_decay"})
-_MUON_NAMES = frozenset(
-    {
-        "lr",
-        "weight_decay",
-        "momentum",
-        "nesterov",
-        "ns_coefficients",
-        "eps",
-        "ns_steps",
-        "adjust_lr_fn",
-    }
-)
+from plait.optim._built_in import _BuiltIn
+from plait.optim._optimizer import Params
 
 
-class SGD(Optimizer):
+class SGD(_BuiltIn):
     """Stochastic gradient descent.
 
     Args:
@@ -44,6 +21,8 @@ class SGD(Optimizer):
         maximize: Climb instead of descending.
         kvstore: Makes it data-parallel over the store's ranks.
     """
+
+    _rule = native.SGD
 
     def __init__(
         self,
@@ -59,11 +38,19 @@ class SGD(Optimizer):
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        options = (lr, momentum, dampening, weight_decay, nesterov, maximize)
-        super().__init__(params, _SGD_NAMES, lambda groups: native.SGD(groups, *options), kvstore)
+        super().__init__(
+            params,
+            kvstore,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+        )
 
 
-class Adam(Optimizer):
+class Adam(_BuiltIn):
     """Steps along the running mean of the gradient, over the root of that of its square.
 
     Args:
@@ -77,6 +64,8 @@ class Adam(Optimizer):
         kvstore: Makes it data-parallel over the store's ranks.
         decoupled_weight_decay: Decay the weights as `AdamW` does.
     """
+
+    _rule = native.Adam
 
     def __init__(
         self,
@@ -93,12 +82,23 @@ class Adam(Optimizer):
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        options = (lr, betas, eps, weight_decay, amsgrad, maximize, decoupled_weight_decay)
-        super().__init__(params, _ADAM_NAMES, lambda groups: native.Adam(groups, *options), kvstore)
+        super().__init__(
+            params,
+            kvstore,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
 
 
-class AdamW(Optimizer):
+class AdamW(_BuiltIn):
     """`Adam`, with each step first multiplying the weights by `1 - lr * weight_decay`."""
+
+    _rule = native.AdamW
 
     def __init__(
         self,
@@ -114,13 +114,20 @@ class AdamW(Optimizer):
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        options = (lr, betas, eps, weight_decay, amsgrad, maximize)
         super().__init__(
-            params, _ADAM_NAMES, lambda groups: native.AdamW(groups, *options), kvstore
+            params,
+            kvstore,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            decoupled_weight_decay=True,
         )
 
 
-class RMSprop(Optimizer):
+class RMSprop(_BuiltIn):
     """Divides the gradient by the root of the running mean of its square.
 
     Args:
@@ -130,6 +137,8 @@ class RMSprop(Optimizer):
         momentum: The share of the last step's direction that carries over.
         centered: Divide by the gradient's standard deviation instead.
     """
+
+    _rule = native.RMSprop
 
     def __init__(
         self,
@@ -145,13 +154,20 @@ class RMSprop(Optimizer):
         kvstore: KVStore | None = None,
         foreach: bool | None = None,
     ) -> None:
-        options = (lr, alpha, eps, weight_decay, momentum, centered, maximize)
         super().__init__(
-            params, _RMSPROP_NAMES, lambda groups: native.RMSprop(groups, *options), kvstore
+            params,
+            kvstore,
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            maximize=maximize,
         )
 
 
-class Adagrad(Optimizer):
+class Adagrad(_BuiltIn):
     """Divides the gradient by the root of the sum of all its squares.
 
     Args:
@@ -160,6 +176,8 @@ class Adagrad(Optimizer):
         initial_accumulator_value: What the sum starts from.
         eps: Added to the root, to keep it from zero.
     """
+
+    _rule = native.Adagrad
 
     def __init__(
         self,
@@ -175,17 +193,25 @@ class Adagrad(Optimizer):
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        options = (lr, lr_decay, weight_decay, initial_accumulator_value, eps, maximize)
         super().__init__(
-            params, _ADAGRAD_NAMES, lambda groups: native.Adagrad(groups, *options), kvstore
+            params,
+            kvstore,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            maximize=maximize,
         )
 
 
-class LAMB(Optimizer):
+class LAMB(_BuiltIn):
     """Takes `AdamW`'s direction, decay included, and scales it to the norm of the parameter.
 
     If either norm is zero, the direction stays as it is.
     """
+
+    _rule = native.LAMB
 
     def __init__(
         self,
@@ -197,11 +223,10 @@ class LAMB(Optimizer):
         *,
         kvstore: KVStore | None = None,
     ) -> None:
-        options = (lr, betas, eps, weight_decay)
-        super().__init__(params, _LAMB_NAMES, lambda groups: native.LAMB(groups, *options), kvstore)
+        super().__init__(params, kvstore, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
 
-class Muon(Optimizer):
+class Muon(_BuiltIn):
     """Steps along the gradient's running mean, made nearly orthogonal by Newton-Schulz iterations.
 
     It takes only matrices. Give the other parameters, and usually the embeddings and the last layer
@@ -219,6 +244,8 @@ class Muon(Optimizer):
             `0.2 * sqrt(max(rows, columns))`.
     """
 
+    _rule = native.Muon
+
     def __init__(
         self,
         params: Params,
@@ -233,6 +260,15 @@ class Muon(Optimizer):
         *,
         kvstore: KVStore | None = None,
     ) -> None:
-        adjustment = "original" if adjust_lr_fn is None else adjust_lr_fn
-        options = (lr, weight_decay, momentum, nesterov, ns_coefficients, eps, ns_steps, adjustment)
-        super().__init__(params, _MUON_NAMES, lambda groups: native.Muon(groups, *options), kvstore)
+        super().__init__(
+            params,
+            kvstore,
+            lr=lr,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            nesterov=nesterov,
+            ns_coefficients=ns_coefficients,
+            eps=eps,
+            ns_steps=ns_steps,
+            adjust_lr_fn=adjust_lr_fn,
+        )

@@ -4,64 +4,38 @@ Making one sets the rates of step 0, or of the step after `last_epoch`. Call its
 optimizer's.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import bisect
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from plait._C import Tensor
 from plait._C import optim as native
 from plait.optim._optimizer import Optimizer
+from plait.optim._schedule import LRScheduler as LRScheduler
+from plait.optim._schedule import _BuiltInLR
+
+# PyTorch's older name, which many schedules still subclass.
+_LRScheduler = LRScheduler
 
 
 def _listed(value: float | Sequence[float]) -> list[float]:
     return list(value) if isinstance(value, Sequence) else [value]
 
 
-class LRScheduler:
-    """The base of the schedules."""
-
-    def __init__(
-        self, optimizer: Optimizer, create: Callable[[native.Optimizer], native.LRScheduler]
-    ) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                f"{type(self).__name__}: needs an optimizer; received a {type(optimizer).__name__}"
-            )
-        self.optimizer = optimizer
-        self._native = create(optimizer._native)
-
-    @property
-    def last_epoch(self) -> int:
-        """The step that the rates are now set for."""
-        return self._native.last_epoch()
-
-    def step(self) -> None:
-        """Moves on by one step."""
-        self._native.step()
-
-    def get_last_lr(self) -> list[float]:
-        """The rate that it last gave each group."""
-        return self._native.get_last_lr()
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """Its position and its settings, functions aside, as tensors."""
-        return self._native.state_dict()
-
-    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
-        """Restores a saved state and the optimizer's rates, or raises and changes nothing."""
-        self._native.load_state_dict(dict(state_dict))
-
-
-class StepLR(LRScheduler):
+class StepLR(_BuiltInLR):
     """Multiplies the rates by `gamma` every `step_size` steps."""
+
+    _kind = native.StepLR
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        super().__init__(optimizer, lambda of: native.StepLR(of, step_size, gamma, last_epoch))
+        super().__init__(optimizer, step_size, gamma, last_epoch)
 
 
-class MultiStepLR(LRScheduler):
+class MultiStepLR(_BuiltInLR):
     """Multiplies the rates by `gamma` at each of the `milestones`."""
+
+    _kind = native.MultiStepLR
 
     def __init__(
         self,
@@ -70,19 +44,22 @@ class MultiStepLR(LRScheduler):
         gamma: float = 0.1,
         last_epoch: int = -1,
     ) -> None:
-        steps = list(milestones)
-        super().__init__(optimizer, lambda of: native.MultiStepLR(of, steps, gamma, last_epoch))
+        super().__init__(optimizer, list(milestones), gamma, last_epoch)
 
 
-class ExponentialLR(LRScheduler):
+class ExponentialLR(_BuiltInLR):
     """Multiplies the rates by `gamma` at every step."""
 
+    _kind = native.ExponentialLR
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
-        super().__init__(optimizer, lambda of: native.ExponentialLR(of, gamma, last_epoch))
+        super().__init__(optimizer, gamma, last_epoch)
 
 
-class ConstantLR(LRScheduler):
+class ConstantLR(_BuiltInLR):
     """Multiplies the rates by `factor` for the first `total_iters` steps."""
+
+    _kind = native.ConstantLR
 
     def __init__(
         self,
@@ -91,13 +68,13 @@ class ConstantLR(LRScheduler):
         total_iters: int = 5,
         last_epoch: int = -1,
     ) -> None:
-        super().__init__(
-            optimizer, lambda of: native.ConstantLR(of, factor, total_iters, last_epoch)
-        )
+        super().__init__(optimizer, factor, total_iters, last_epoch)
 
 
-class LinearLR(LRScheduler):
+class LinearLR(_BuiltInLR):
     """Multiplies the rates by a factor that moves to `end_factor` in `total_iters` equal steps."""
+
+    _kind = native.LinearLR
 
     def __init__(
         self,
@@ -107,15 +84,14 @@ class LinearLR(LRScheduler):
         total_iters: int = 5,
         last_epoch: int = -1,
     ) -> None:
-        options = (start_factor, end_factor, total_iters, last_epoch)
-        super().__init__(optimizer, lambda of: native.LinearLR(of, *options))
+        super().__init__(optimizer, start_factor, end_factor, total_iters, last_epoch)
 
 
-class SequentialLR(LRScheduler):
+class SequentialLR(_BuiltInLR):
     """Follows one schedule after another, each from its own step 0 and from the initial rates.
 
     `milestones` are the steps at which each schedule but the first takes over. Step only this one.
-    Its saved state leaves out the settings of the others.
+    Its saved state has that of your own schedules, but not the settings of built-in ones.
     """
 
     def __init__(
@@ -125,28 +101,53 @@ class SequentialLR(LRScheduler):
         milestones: Iterable[int],
         last_epoch: int = -1,
     ) -> None:
-        parts = []
-        for each in schedulers:
+        phases = list(schedulers)
+        for index, each in enumerate(phases):
             if not isinstance(each, LRScheduler):
                 raise TypeError(f"SequentialLR: needs schedules; received a {type(each).__name__}")
-            parts.append(each._native)
-        steps = list(milestones)
-        super().__init__(optimizer, lambda of: native.SequentialLR(of, parts, steps, last_epoch))
+            if each.optimizer is not optimizer:
+                raise ValueError(f"SequentialLR: schedule {index} was not made for this optimizer")
+        # The core evaluates the other phases itself. These are stepped, and go into its state.
+        self._custom_phases = {index: each for index, each in enumerate(phases) if each._is_custom}
+        super().__init__(optimizer, phases, list(milestones), last_epoch)
+
+    def _has_python_parts(self) -> bool:
+        return bool(self._custom_phases) or super()._has_python_parts()
+
+    def _create(self, optimizer: native.Optimizer) -> native.LRScheduler:
+        phases, *rest = self._arguments
+        parts = [native.UnchangedLR(optimizer) if x._is_custom else x._native for x in phases]
+        return native.SequentialLR(optimizer, parts, *rest)
+
+    def _run_python_parts(self, before: list[float], is_start: bool) -> None:
+        milestones = self._arguments[1]
+        turn = bisect.bisect_right(milestones, self.last_epoch)
+        if (phase := self._custom_phases.get(turn)) is not None:
+            steps = self.last_epoch - (milestones[turn - 1] if turn else 0)
+            if is_start:
+                self._set_rates(self.base_lrs)
+            if is_start or steps == 0:
+                phase._restart()
+            for _ in range(steps if is_start else min(steps, 1)):
+                phase.step()
+        super()._run_python_parts(before, is_start)
 
 
-class CosineAnnealingLR(LRScheduler):
+class CosineAnnealingLR(_BuiltInLR):
     """Lowers the rates to `eta_min` over `T_max` steps, along half a cosine. Then they rise."""
+
+    _kind = native.CosineAnnealingLR
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
-        super().__init__(
-            optimizer, lambda of: native.CosineAnnealingLR(of, T_max, eta_min, last_epoch)
-        )
+        super().__init__(optimizer, T_max, eta_min, last_epoch)
 
 
-class LambdaLR(LRScheduler):
+class LambdaLR(_BuiltInLR):
     """Multiplies the initial rates by a function of the step: one for all groups, or one each."""
+
+    _kind = native.LambdaLR
 
     def __init__(
         self,
@@ -155,10 +156,10 @@ class LambdaLR(LRScheduler):
         last_epoch: int = -1,
     ) -> None:
         functions = [lr_lambda] if callable(lr_lambda) else list(lr_lambda)
-        super().__init__(optimizer, lambda of: native.LambdaLR(of, functions, last_epoch))
+        super().__init__(optimizer, functions, last_epoch)
 
 
-class OneCycleLR(LRScheduler):
+class OneCycleLR(_BuiltInLR):
     """Raises the rates to `max_lr`, then lowers them almost to zero. Step it after every batch.
 
     Args:
@@ -191,7 +192,9 @@ class OneCycleLR(LRScheduler):
         three_phase: bool = False,
         last_epoch: int = -1,
     ) -> None:
-        options = native.OneCycleOptions(
+        super().__init__(
+            optimizer,
+            _listed(max_lr),
             total_steps,
             epochs,
             steps_per_epoch,
@@ -205,4 +208,7 @@ class OneCycleLR(LRScheduler):
             three_phase,
             last_epoch,
         )
-        super().__init__(optimizer, lambda of: native.OneCycleLR(of, _listed(max_lr), options))
+
+    def _create(self, optimizer: native.Optimizer) -> native.LRScheduler:
+        max_lr, *options = self._arguments
+        return native.OneCycleLR(optimizer, max_lr, native.OneCycleOptions(*options))

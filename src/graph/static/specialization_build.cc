@@ -38,6 +38,7 @@ Specialization::Specialization(Function function, Inputs arguments, const Compil
     std::vector<bool> is_pinned;
     for (const Tensor& pinned : pinned_) is_pinned.push_back(pinned.defined());
     Trace trace(arguments, is_pinned);
+    trace.is_forecast = !options.is_static;
     const TracerScope tracing(&trace);
     TensorList results = function(trace.stand_ins());
     trace.finish();
