@@ -10,8 +10,20 @@ from typing import Literal
 
 from plait._C import optim as native
 from plait.optim._optimizer import Optimizer
-from plait.optim._schedule import LRScheduler as LRScheduler
-from plait.optim._schedule import _BuiltInLR
+from plait.optim._schedule import LRScheduler, _BuiltInLR
+
+__all__ = [
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "OneCycleLR",
+    "SequentialLR",
+    "StepLR",
+]
 
 # PyTorch's older name, which many schedules still subclass.
 _LRScheduler = LRScheduler

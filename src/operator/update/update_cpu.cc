@@ -37,6 +37,7 @@ struct Lanes {
 };
 
 // Friends defined in the class would not be compiled for this target.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 #define PLAIT_LANE_ARITHMETIC(V)                                            \
   V operator-(V a) { return hn::Neg(a.vector); }                            \
   V operator+(V a, V b) { return hn::Add(a.vector, b.vector); }             \
@@ -46,6 +47,7 @@ struct Lanes {
   V fma(V a, V b, V c) { return hn::MulAdd(a.vector, b.vector, c.vector); } \
   V sqrt(V a) { return hn::Sqrt(a.vector); }                                \
   V maximum(V a, V b) { return vector_max(a.vector, b.vector); }
+// NOLINTEND(bugprone-macro-parentheses)
 PLAIT_LANE_ARITHMETIC(Lanes<float>)
 PLAIT_LANE_ARITHMETIC(Lanes<double>)
 #undef PLAIT_LANE_ARITHMETIC
