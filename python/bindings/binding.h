@@ -20,6 +20,8 @@ struct Modules {
   py::module_ ops;
   /// All of this appears in `plait.nn.functional`.
   py::module_ functional;
+  /// What `plait.linalg` shows or wraps.
+  py::module_ linalg;
 };
 
 /// Define one as a constant at namespace scope, and its function runs at import. `Tensor`, `DType`,
@@ -33,21 +35,6 @@ class Binding {
 inline Tensor or_undefined(const std::optional<Tensor>& x) { return x.value_or(Tensor()); }
 inline std::optional<Tensor> or_none(const Tensor& x) {
   return x.defined() ? std::optional(x) : std::nullopt;
-}
-
-/// Binds a function that makes a tensor, with `dtype`, `device` and `requires_grad` as keywords in
-/// the place of its `TensorOptions`. `Args` are the types of the arguments before those.
-template <class... Args, class Create, class... Names>
-void def_creation(py::module_& module, const char* name, Create create, const char* doc,
-                  const Names&... names) {
-  module.def(
-      name,
-      [create](Args... args, std::optional<DType> dtype, std::optional<Device> device,
-               bool requires_grad) -> Tensor {
-        return create(args..., TensorOptions{dtype, device.value_or(Device()), requires_grad});
-      },
-      doc, names..., py::kw_only(), "dtype"_a = py::none(), "device"_a = py::none(),
-      "requires_grad"_a = false);
 }
 
 /// Adds a method, or an overload of one, to `Tensor`.

@@ -1,4 +1,4 @@
-// `x[key]`, `x[key] = value`, and the functions that take index tensors.
+// `x[key]`, `x[key] = value`, and `nonzero`, whose tuple is such a key.
 
 #include "plait/ops/indexing.h"
 
@@ -11,7 +11,6 @@
 #include "bindings/binding.h"
 #include "bindings/numpy.h"
 #include "core/fail.h"
-#include "plait/nn/functional/embedding.h"
 
 namespace plait::python {
 namespace {
@@ -116,37 +115,13 @@ const Binding kBinding([](Modules& modules) {
              "index is out of range, nothing is written.",
              "key"_a, "value"_a);
 
-  py::module_& ops = modules.ops;
-  ops.def("take", take,
-          "The slices at `indices` along an axis. Without an axis, x counts as flattened.", "x"_a,
-          "indices"_a, "axis"_a = py::none());
-  ops.def("take_along_axis", take_along_axis,
-          "Picks from each line along an axis by the same line of `indices`.\n\n"
-          "Both have the same number of axes, and the other axes broadcast.",
-          "x"_a, "indices"_a, "axis"_a = -1);
-  ops.def("scatter", scatter,
-          "A copy of x with `values` at the places that `take_along_axis` would read.\n\n"
-          "The last of several values for one place wins.",
-          "x"_a, "indices"_a, "values"_a, "axis"_a = -1);
-  ops.def("scatter_add", scatter_add,
-          "A copy of x with `values` added at the places that `take_along_axis` would read.", "x"_a,
-          "indices"_a, "values"_a, "axis"_a = -1);
-  ops.def(
+  modules.ops.def(
       "nonzero",
       [](const Tensor& x) {
         return py::typing::Tuple<Tensor, py::ellipsis>(py::tuple(py::cast(nonzero(x))));
       },
       "For each axis, the coordinates of the elements that are not zero, in row-major order.",
       "x"_a);
-
-  modules.functional.def("embedding", nn::functional::embedding,
-                         "The rows of `weight` that `input` names. The row `padding_idx` gets no\n"
-                         "gradient, and a negative id is an error.",
-                         "input"_a, "weight"_a, "padding_idx"_a = py::none());
-  modules.functional.def("one_hot", nn::functional::one_hot,
-                         "int64 zeros with a 1 at each class, along a new last axis. By default\n"
-                         "the classes go up to the highest in `tensor`.",
-                         "tensor"_a, "num_classes"_a = -1);
 });
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "bindings/binding.h"
 #include "nn/layer_support.h"
+#include "nn/spatial_support.h"
 #include "nn/state.h"
 
 namespace plait::python {
@@ -42,9 +43,29 @@ void bind_construction(py::module_& root) {
   root.def("checked_dropout_probability", nn::checked_dropout_probability);
 }
 
+void bind_spatial_support(py::module_& root) {
+  root.def("blank_conv_weight", [](int axes, bool is_transposed, std::int64_t in_channels,
+                                   std::int64_t out_channels, const Ints& kernel_size,
+                                   std::int64_t groups, std::optional<Device> device,
+                                   std::optional<DType> dtype) {
+    return nn::blank_conv_weight(axes, is_transposed, in_channels, out_channels, kernel_size,
+                                 groups, device.value_or(Device()), dtype.value_or(float32));
+  });
+  root.def("output_padding_for", nn::output_padding_for);
+  root.def("checked_group_count", nn::checked_group_count);
+  root.def("instance_norm_layer",
+           [](int axes, const Tensor& input, MaybeTensor mean, MaybeTensor variance,
+              MaybeTensor weight, MaybeTensor bias, bool training, double momentum, double eps) {
+             return nn::instance_norm_layer(axes, input, or_undefined(mean), or_undefined(variance),
+                                            or_undefined(weight), or_undefined(bias), training,
+                                            momentum, eps);
+           });
+}
+
 const Binding kBinding([](Modules& modules) {
   bind_state(modules.root);
   bind_construction(modules.root);
+  bind_spatial_support(modules.root);
   modules.root.def("batch_norm_layer", [](int spatial_axes, const Tensor& input, MaybeTensor mean,
                                           MaybeTensor variance, MaybeTensor count,
                                           MaybeTensor weight, MaybeTensor bias, bool training,

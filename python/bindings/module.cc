@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "bindings/binding.h"
+#include "bindings/declared_functions.h"
 
 namespace plait::python {
 namespace {
@@ -11,15 +12,17 @@ std::vector<void (*)(Modules&)>& bindings() {
 }
 
 void bind_all(const py::module_& root) {
-  Modules modules = {.root = root, .ops = root, .functional = root};
+  Modules modules = {.root = root, .ops = root, .functional = root, .linalg = root};
   modules.ops = modules.root.def_submodule("ops", "The functions of `plait`.");
   modules.functional =
       modules.root.def_submodule("functional", "The functions of `plait.nn.functional`.");
+  modules.linalg = modules.root.def_submodule("linalg", "What `plait.linalg` wraps.");
   modules.root.attr("version") = PLAIT_VERSION;
   connect_interpreter();
   bind_value_types(modules);
   bind_tensor_type(modules);
   bind_store_type(modules);
+  bind_declared_functions(modules);
   for (const auto bind : bindings()) bind(modules);
 }
 

@@ -7,8 +7,9 @@
 #include "graph/symbolic/message.h"
 #include "io/graph_file.h"
 #include "plait/autograd.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/function.h"
 #include "tensor/symbolic/recording.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::python {
 namespace {
@@ -43,6 +44,15 @@ TensorList call_on_symbols(const py::object& module, const py::function& describ
                            [&] { return had_one_structure().cast<bool>(); }});
 }
 
+/// Of the functions that graphs can hold, by their names.
+std::map<std::string, std::string> node_signatures() {
+  std::map<std::string, std::string> signatures;
+  for (const DeclaredFunction* function : DeclaredFunction::all()) {
+    if (function->is_node()) signatures.emplace(function->name(), function->signature());
+  }
+  return signatures;
+}
+
 void bind_recording(py::module_& native) {
   native.def("var", sym::var);
   native.def("named", sym::named);
@@ -55,7 +65,7 @@ void bind_recording(py::module_& native) {
   native.def("variables_for", graph::variables_for);
   native.def("wants_node", [](const TensorList& tensors) { return sym::wants_node(tensors); });
   native.def("call_module", call_on_symbols);
-  native.def("function_names", sym::Function::all_names);
+  native.def("node_signatures", node_signatures);
   native.def("record", [](const py::object& traced, const py::function& body) {
     const GradMode trainable(true);
     const sym::Recording recording(traced.ptr());

@@ -66,17 +66,6 @@ void bind_methods() {
       "to", move_or_convert,
       "This tensor on another device, in another dtype, or both. It is itself if nothing changes.",
       "device"_a = py::none(), "dtype"_a = py::none());
-  def_method("astype", &Tensor::astype,
-             "This tensor if it has `dtype` already, else a converted copy.", "dtype"_a);
-  def_method("copy", &Tensor::copy, "A copy with memory of its own, through which gradients flow.");
-  def_method("detach", &Tensor::detach, "The same memory, outside autograd.");
-  def_method(
-      "assign",
-      [](const Tensor& x, const Operand& value) {
-        value.is_tensor() ? x.assign(value.tensor()) : x.assign(value.scalar());
-      },
-      "Overwrites the elements with `value`, broadcast and converted, as `x[...] = value` does.",
-      "value"_a);
   def_method("set_data", &Tensor::set_data,
              "Makes this leaf hold the memory, dtype and device of `data`, which has its shape.",
              "data"_a);

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "bindings/binding.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/argument.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::python {

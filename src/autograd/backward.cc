@@ -13,12 +13,12 @@
 #include "engine/host.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
+#include "plait/extension/argument.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
 #include "tensor/modes.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 

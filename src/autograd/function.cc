@@ -7,7 +7,7 @@
 #include "core/fail.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/argument.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::autograd {

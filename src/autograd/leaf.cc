@@ -3,9 +3,9 @@
 #include "core/fail.h"
 #include "core/process_mutex.h"
 #include "plait/autograd.h"
+#include "plait/extension/argument.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/copy.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 

@@ -2,8 +2,9 @@
 
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/ops/creation.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait::autograd {
 namespace {
@@ -36,8 +37,9 @@ TensorList infer_gradients(const TensorList& outputs, const TensorList& inputs,
 
 TensorList symbolic_gradient(const TensorList& outputs, const TensorList& inputs,
                              const TensorList& grad_outputs, bool create_graph, bool allow_unused) {
-  PLAIT_RECORD("grad", symbolic_gradient, outputs, inputs, grad_outputs, create_graph,
-               allow_unused);
+  PLAIT_FUNCTION_IN(kNowhere, symbolic_gradient,
+                    "grad(outputs, inputs, grad_outputs, create_graph, allow_unused)", "", outputs,
+                    inputs, grad_outputs, create_graph, allow_unused);
   if (sym::phase() == sym::Phase::kInferring) return infer_gradients(outputs, inputs, grad_outputs);
   // The graph's caller may differentiate its other results afterwards.
   TensorList gradients = grad(outputs, inputs,

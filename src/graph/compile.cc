@@ -6,8 +6,8 @@
 #include "core/fail.h"
 #include "graph/compiler.h"
 #include "graph/symbolic/definition.h"
+#include "plait/extension/argument.h"
 #include "tensor/modes.h"
-#include "tensor/symbolic/record.h"
 
 namespace plait {
 

@@ -7,8 +7,8 @@
 
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/argument.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 

@@ -10,7 +10,7 @@
 #include "core/on_scope_exit.h"
 #include "core/type_name.h"
 #include "nn/state.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/argument.h"
 #include "tensor/symbolic/recording.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"

@@ -8,6 +8,7 @@
 #include "operator/convolution/spatial.h"
 #include "plait/nn/functional/sample_norm.h"
 #include "tensor/copy.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::nn {
 

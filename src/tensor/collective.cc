@@ -2,8 +2,9 @@
 
 #include "core/fail.h"
 #include "engine/engine.h"
+#include "plait/extension/argument.h"
 #include "tensor/deferred.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
 namespace plait {

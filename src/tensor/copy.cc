@@ -5,10 +5,11 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "tensor/elementwise_attrs.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tape.h"
+#include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
 namespace plait {
@@ -78,18 +79,22 @@ void recording_write(const Tensor& target, const Tensor& value, const Write& wri
 }
 
 Tensor copied(const Tensor& x) {
-  PLAIT_RECORD("copy", copied, x);
+  PLAIT_FUNCTION_IN(kMethod, copied, "copy(x)",
+                    "A copy with memory of its own, through which gradients flow.", x);
   return copy_as(x, x.dtype(), memory_order(x));
 }
 
 Tensor converted(const Tensor& x, DType dtype) {
   if (dtype == x.dtype()) return x;
-  PLAIT_RECORD("astype", converted, x, dtype);
+  PLAIT_FUNCTION_IN(kNowhere, converted, "astype(x, dtype)", "", x, dtype);
   return copy_as(x, dtype, memory_order(x));
 }
 
 void overwrite(const Tensor& x, const Operand& value) {
-  PLAIT_RECORD("assign", overwrite, x, value);
+  PLAIT_FUNCTION_IN(
+      kMethod, overwrite, "assign(x, value)",
+      "Overwrites the elements with `value`, broadcast and converted, as `x[...] = value` does.", x,
+      value);
   if (!value.is_tensor()) {
     return recording_write(x, {}, [&] { invoke(kFill, {x}, FillAttrs{value.scalar()}); });
   }

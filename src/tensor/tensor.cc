@@ -1,14 +1,14 @@
 #include "plait/tensor.h"
 
 #include "core/fail.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/function.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
 
 Tensor detached(const Tensor& x) {
-  PLAIT_RECORD("detach", detached, x);
+  PLAIT_FUNCTION_IN(kMethod, detached, "detach(x)", "The same memory, outside autograd.", x);
   return alias(x, x.impl().geometry);
 }
 

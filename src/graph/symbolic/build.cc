@@ -181,7 +181,7 @@ class Builder {
       int& value = first_values[node];
       if (const auto* computation = std::get_if<Node::Computation>(&node->content)) {
         const auto& [call, inferred] = *computation;
-        Step& step = body.steps.emplace_back(call.function->name, call, std::vector<int>(),
+        Step& step = body.steps.emplace_back(call.function->name(), call, std::vector<int>(),
                                              next_value, inferred);
         for (const sym::Source& input : node->inputs) step.inputs.push_back(value_of(input));
         value = std::exchange(next_value, step.end_output());

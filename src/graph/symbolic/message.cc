@@ -70,13 +70,18 @@ Step read(const schema::Step& message, int first_output) {
   if (std::uint64_t{message.result_count()} + first_output > kMostValues) {
     fail(ErrorKind::kValue, "the graph has over {} values, which is the limit", kMostValues);
   }
-  const sym::Function& function = sym::Function::named(message.function());
-  Step step = {.name = function.name,
+  const DeclaredFunction& function = DeclaredFunction::node_named(message.function());
+  Step step = {.name = function.name(),
                .call = {.function = &function, .no_grad = message.no_grad()},
                .inputs = {},
                .first_output = first_output};
   for (const schema::Argument& argument : message.arguments())
     step.call.arguments.push_back(read(argument));
+  if (const std::size_t count = function.stored_parameters().size();
+      step.call.arguments.size() != count) {
+    fail(ErrorKind::kType, "{} takes {} arguments, not {}", step.name, count,
+         step.call.arguments.size());
+  }
   if (!message.autocast().empty()) step.call.autocast = parse_dtype(message.autocast());
   for (const std::uint32_t input : message.inputs()) {
     if (input >= static_cast<std::uint32_t>(first_output)) {

@@ -58,9 +58,9 @@ std::string to_dot(const Definition& graph, bool training) {
     constexpr std::size_t kMostLines = 10;
     const Step& step = body.steps[i];
     const std::string id = fmt::format("step{}", i);
-    std::vector<std::string> lines = {
-        step.inferred.outputs.empty() ? "" : names[step.first_output], std::string(step.name),
-        step.call.function != nullptr ? step.call.function->settings(step.call.arguments) : ""};
+    std::vector<std::string> lines = {step.inferred.outputs.empty() ? "" : names[step.first_output],
+                                      std::string(step.name),
+                                      step.call.function != nullptr ? step.call.settings() : ""};
     for (const int input : std::set(step.inputs.begin(), step.inputs.end())) {
       add_edge(input, id);
       const bool is_state = input >= std::ssize(graph.inputs) && input < graph.leaf_count();

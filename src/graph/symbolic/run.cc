@@ -4,7 +4,8 @@
 #include "engine/host.h"
 #include "graph/symbolic/definition.h"
 #include "plait/autograd.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/argument.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::graph {
 namespace {
@@ -91,8 +92,7 @@ class Run {
         fail(ErrorKind::kValue,
              "Graph: it was built for lengths at which {}({}) gives the shape {}, but with {} that "
              "gives {}",
-             step.name, step.call.function->settings(step.call.arguments), expected, dims_.text(),
-             results[i].shape());
+             step.name, step.call.settings(), expected, dims_.text(), results[i].shape());
       }
       add_value(results[i]);
     }

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/attention.h"
 #include "plait/nn/functional/dropout.h"
@@ -20,7 +21,7 @@
 #include "plait/ops/reduction.h"
 #include "tensor/autocast.h"
 #include "tensor/copy.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -245,8 +246,19 @@ Tensor nn::functional::scaled_dot_product_attention(const Tensor& query, const T
                                                     const Tensor& value, const Tensor& attn_mask,
                                                     double dropout_p, bool is_causal,
                                                     std::optional<double> scale, bool enable_gqa) {
-  PLAIT_RECORD("scaled_dot_product_attention", nn::functional::scaled_dot_product_attention, query,
-               key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
+  PLAIT_FUNCTION_IN(
+      kFunctional, scaled_dot_product_attention,
+      "scaled_dot_product_attention(query, key, value, attn_mask=None, dropout_p=0.0, "
+      "is_causal=False, scale=None, enable_gqa=False)",
+      "`softmax(scale * query @ key.mT + attn_mask) @ value`.\n\n"
+      "The query is (..., heads, L, E), the key (..., heads, S, E) and the value (..., heads, S, "
+      "Ev). `attn_mask` broadcasts to (..., heads, L, S): a bool one is true where a query may "
+      "attend, and a floating one is added. `is_causal` also hides key j from query i if j > i. A "
+      "query that may attend to nothing gives 0, with a gradient of 0.\n\n"
+      "Dropout applies whenever `dropout_p` is above 0. `scale` is 1 / sqrt(E) by default. With "
+      "`enable_gqa`, each key and value head serves a run of neighbouring query heads.\n\n"
+      "The (L, S) scores are never stored, unless there is dropout or the mask needs a gradient.",
+      query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
   try {
     Operands operands = {query, key, value, attn_mask};
     if (query.dtype() != float64) {

@@ -6,6 +6,7 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "plait/autocast.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/attention.h"
 #include "plait/nn/functional/dropout.h"
 #include "plait/nn/functional/softmax.h"
@@ -14,7 +15,6 @@
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -143,8 +143,11 @@ TensorList attend_with_heads(const Tensor& query, const Tensor& key, const Tenso
                              const Tensor& key_padding_mask, const Tensor& attn_mask,
                              std::int64_t heads, double dropout_p, bool is_causal,
                              bool need_weights) {
-  PLAIT_RECORD("attend_with_heads", attend_with_heads, query, key, value, extra_keys, extra_values,
-               key_padding_mask, attn_mask, heads, dropout_p, is_causal, need_weights);
+  PLAIT_FUNCTION_IN(kNowhere, attend_with_heads,
+                    "attend_with_heads(query, key, value, extra_keys, extra_values, "
+                    "key_padding_mask, attn_mask, heads, dropout_p, is_causal, need_weights)",
+                    "", query, key, value, extra_keys, extra_values, key_padding_mask, attn_mask,
+                    heads, dropout_p, is_causal, need_weights);
   check_operands(query, key, value, heads);
   MaskSum masks({query.shape(0), heads, query.shape(1), key.shape(1)}, query);
   if (key_padding_mask.defined()) masks.add_padding(key_padding_mask);

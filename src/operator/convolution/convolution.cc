@@ -4,8 +4,9 @@
 #include "operator/convolution/convolution.h"
 
 #include "core/fail.h"
-#include "operator/convolution/image_arguments.h"
 #include "operator/convolution/input_gradient.h"
+#include "operator/convolution/size_arguments.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/convolution.h"
 #include "plait/ops/reduction.h"
@@ -218,7 +219,13 @@ ConvPadding::ConvPadding(std::string_view mode) : is_same(mode == "same") {
 
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, Size2 stride,
               ConvPadding padding, Size2 dilation, std::int64_t groups) {
-  PLAIT_RECORD("conv2d", conv2d, input, weight, bias, stride, padding, dilation, groups);
+  PLAIT_FUNCTION_IN(
+      kFunctional, conv2d,
+      "conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
+      "Slides `weight`, of (out_channels, in_channels / groups, height, width), over `input`, of "
+      "(batch, in_channels, height, width) or without the batch. `padding` may also be 'same' or "
+      "'valid'. The result is channels-last in memory.",
+      input, weight, bias, stride, padding, dilation, groups);
   ConvolutionAttrs attrs = {.stride = stride,
                             .padding_before = padding.size,
                             .padding_after = padding.size,

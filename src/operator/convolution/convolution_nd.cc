@@ -10,12 +10,14 @@
 #include "operator/convolution/input_gradient.h"
 #include "operator/convolution/spatial.h"
 #include "operator/indexing/rows.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/convolution.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/autocast.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -247,37 +249,61 @@ Tensor transposed(const Tensor& input, const Tensor& weight, const Tensor& bias,
 
 Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Sizes& stride,
               const PaddingSizes& padding, const Sizes& dilation, std::int64_t groups) {
-  PLAIT_RECORD("conv1d", conv1d, input, weight, bias, stride, padding, dilation, groups);
+  PLAIT_FUNCTION_IN(kFunctional, conv1d,
+                    "conv1d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
+                    "As `conv2d`, for an input of (batch, in_channels, length).", input, weight,
+                    bias, stride, padding, dilation, groups);
   return plain<1>(input, weight, bias, stride, padding, dilation, groups);
 }
 
 Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Sizes& stride,
               const PaddingSizes& padding, const Sizes& dilation, std::int64_t groups) {
-  PLAIT_RECORD("conv3d", conv3d, input, weight, bias, stride, padding, dilation, groups);
+  PLAIT_FUNCTION_IN(kFunctional, conv3d,
+                    "conv3d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
+                    "As `conv2d`, for an input of (batch, in_channels, depth, height, width).",
+                    input, weight, bias, stride, padding, dilation, groups);
   return plain<3>(input, weight, bias, stride, padding, dilation, groups);
 }
 
 Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const Sizes& stride, const Sizes& padding, const Sizes& output_padding,
                         std::int64_t groups, const Sizes& dilation) {
-  PLAIT_RECORD("conv_transpose1d", conv_transpose1d, input, weight, bias, stride, padding,
-               output_padding, groups, dilation);
+  PLAIT_FUNCTION_IN(
+      kFunctional, conv_transpose1d,
+      "conv_transpose1d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
+      "dilation=1)",
+      "The transpose of the convolution with this `weight`, of (in_channels, out_channels / "
+      "groups, kernel...). A length n becomes (n - 1) * stride - 2 * padding + (kernel - 1) * "
+      "dilation + output_padding + 1. The result is channels-last in memory.",
+      input, weight, bias, stride, padding, output_padding, groups, dilation);
   return transposed<1>(input, weight, bias, stride, padding, output_padding, groups, dilation);
 }
 
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const Sizes& stride, const Sizes& padding, const Sizes& output_padding,
                         std::int64_t groups, const Sizes& dilation) {
-  PLAIT_RECORD("conv_transpose2d", conv_transpose2d, input, weight, bias, stride, padding,
-               output_padding, groups, dilation);
+  PLAIT_FUNCTION_IN(
+      kFunctional, conv_transpose2d,
+      "conv_transpose2d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
+      "dilation=1)",
+      "The transpose of the convolution with this `weight`, of (in_channels, out_channels / "
+      "groups, kernel...). A length n becomes (n - 1) * stride - 2 * padding + (kernel - 1) * "
+      "dilation + output_padding + 1. The result is channels-last in memory.",
+      input, weight, bias, stride, padding, output_padding, groups, dilation);
   return transposed<2>(input, weight, bias, stride, padding, output_padding, groups, dilation);
 }
 
 Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias,
                         const Sizes& stride, const Sizes& padding, const Sizes& output_padding,
                         std::int64_t groups, const Sizes& dilation) {
-  PLAIT_RECORD("conv_transpose3d", conv_transpose3d, input, weight, bias, stride, padding,
-               output_padding, groups, dilation);
+  PLAIT_FUNCTION_IN(
+      kFunctional, conv_transpose3d,
+      "conv_transpose3d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
+      "dilation=1)",
+      "The transpose of the convolution with this `weight`, of (in_channels, out_channels / "
+      "groups, kernel...). A length n becomes (n - 1) * stride - 2 * padding + (kernel - 1) * "
+      "dilation + output_padding + 1. The result is channels-last in memory.",
+      input, weight, bias, stride, padding, output_padding, groups, dilation);
   return transposed<3>(input, weight, bias, stride, padding, output_padding, groups, dilation);
 }
 

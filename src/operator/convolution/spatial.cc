@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -51,25 +52,6 @@ Tensor from_images(const Tensor& images, const Shape& source) {
   if (source.ndim() < 5) return source.ndim() == 4 ? images : squeeze(images, Axes(2));
   const Shape& shape = images.shape();
   return swapaxes(images.reshape({source[0], source[2], shape[1], shape[2], shape[3]}), 1, 2);
-}
-
-template <>
-sym::Argument sym::Codec<Sizes>::write(const Sizes& value, TensorList& inputs) {
-  return write_argument(value.values, inputs);
-}
-template <>
-Sizes sym::Codec<Sizes>::read(const Argument& argument, const Reading& reading) {
-  return read_argument<Ints>(argument, reading);
-}
-
-template <>
-sym::Argument sym::Codec<PaddingSizes>::write(const PaddingSizes& value, TensorList& inputs) {
-  return value.is_same ? Argument{std::string("same")} : write_argument(value.sizes, inputs);
-}
-template <>
-PaddingSizes sym::Codec<PaddingSizes>::read(const Argument& argument, const Reading& reading) {
-  if (argument.is<std::string>()) return std::string_view(argument.as<std::string>());
-  return read_argument<Sizes>(argument, reading);
 }
 
 }  // namespace plait

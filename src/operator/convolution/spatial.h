@@ -2,9 +2,9 @@
 
 #include <string_view>
 
+#include "operator/convolution/size_arguments.h"
 #include "plait/nn/functional/size2.h"
 #include "plait/nn/functional/sizes.h"
-#include "tensor/symbolic/record.h"
 
 /// Lets the operators on images serve inputs with one or three spatial axes.
 namespace plait {
@@ -28,10 +28,3 @@ Tensor as_images(const Tensor& batch);
 Tensor from_images(const Tensor& images, const Shape& source);
 
 }  // namespace plait
-
-namespace plait::sym {
-
-PLAIT_DECLARE_CODEC(Sizes);
-PLAIT_DECLARE_CODEC(PaddingSizes);
-
-}  // namespace plait::sym

@@ -7,13 +7,14 @@
 #include "backend/cpu/evaluate.h"
 #include "core/element.h"
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/symbol.h"
 #include "tensor/elementwise_attrs.h"
 #include "tensor/host_access.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 #include "tensor/tracer.h"
 
 namespace plait {
@@ -59,7 +60,9 @@ Tensor diagonal_numbers(std::string_view caller, const Tensor& x) {
 }
 
 Tensor length_as_tensor(Dim length, const TensorOptions& options) {
-  PLAIT_RECORD("length", length_as_tensor, length, options);
+  PLAIT_FUNCTION_IN(kNowhere, length_as_tensor,
+                    "length(length, *, dtype=None, device=None, requires_grad=False)", "", length,
+                    options);
   return full({}, length.value_or(0), options);
 }
 
@@ -113,17 +116,29 @@ Tensor from_host(const void* data, const Shape& shape, DType dtype, const Tensor
 }
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
-  PLAIT_RECORD("full", full, shape, value, options);
+  PLAIT_FUNCTION_IN(
+      kPlait, full, "full(shape, fill_value, *, dtype=None, device=None, requires_grad=False)",
+      "One value throughout, in bool, int64 or float32 by default.", shape, value, options);
   const DType dtype = options.dtype.value_or(value.default_dtype());
   return finish_creation(
       invoke(kFull, {}, FullAttrs{shape, dtype, options.device, row_major(), value})[0], options);
 }
 
-Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
-Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+Tensor zeros(const Shape& shape, const TensorOptions& options) {
+  PLAIT_COMPOSITE_IN(kPlait, zeros, "zeros(shape, *, dtype=None, device=None, requires_grad=False)",
+                     "Zeros, in float32 by default.");
+  return full(shape, 0.0, options);
+}
+
+Tensor ones(const Shape& shape, const TensorOptions& options) {
+  PLAIT_COMPOSITE_IN(kPlait, ones, "ones(shape, *, dtype=None, device=None, requires_grad=False)",
+                     "Ones, in float32 by default.");
+  return full(shape, 1.0, options);
+}
 
 Tensor full_like(const Tensor& x, Scalar value, std::optional<DType> dtype) {
-  PLAIT_RECORD("full_like", full_like, x, value, dtype);
+  PLAIT_FUNCTION_IN(kNowhere, full_like, "full_like(x, fill_value, *, dtype=None)", "", x, value,
+                    dtype);
   return invoke(
       kFull, {},
       FullAttrs{x.shape(), dtype.value_or(x.dtype()), x.device(), memory_order(x), value})[0];
@@ -134,13 +149,17 @@ Tensor ones_like(const Tensor& x, std::optional<DType> dtype) { return full_like
 
 Tensor arange(Dim count, const TensorOptions& options) {
   constexpr Tensor (*kCounting)(Dim, const TensorOptions&) = arange;
-  PLAIT_RECORD("iota", kCounting, count, options);
+  PLAIT_FUNCTION_IN(kNowhere, kCounting,
+                    "iota(count, *, dtype=None, device=None, requires_grad=False)", "", count,
+                    options);
   return finish_creation(iota(count, options.device), options);
 }
 
 Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& options) {
   constexpr Tensor (*kStepping)(Scalar, Scalar, Scalar, const TensorOptions&) = arange;
-  PLAIT_RECORD("arange", kStepping, start, stop, step, options);
+  PLAIT_FUNCTION_IN(kNowhere, kStepping,
+                    "arange(start, stop, step=1, *, dtype=None, device=None, requires_grad=False)",
+                    "", start, stop, step, options);
   const bool is_real =
       is_floating(std::max({start.default_dtype(), stop.default_dtype(), step.default_dtype()}));
   // A long double holds every int64, so that one formula counts both kinds exactly.
@@ -166,7 +185,9 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& optio
 }
 
 Tensor linspace(double start, double stop, std::int64_t count, const TensorOptions& options) {
-  PLAIT_RECORD("linspace", linspace, start, stop, count, options);
+  PLAIT_FUNCTION_IN(kNowhere, linspace,
+                    "linspace(start, stop, num, *, dtype=None, device=None, requires_grad=False)",
+                    "", start, stop, count, options);
   if (count < 0) fail(ErrorKind::kValue, "linspace: the count, {}, is negative", count);
   const double step = count > 1 ? (stop - start) / static_cast<double>(count - 1) : 0;
   const Tensor values = iota(count, options.device).astype(float64) * step + start;
@@ -175,7 +196,9 @@ Tensor linspace(double start, double stop, std::int64_t count, const TensorOptio
 }
 
 Tensor eye(Dim rows, std::optional<Dim> columns, std::int64_t k, const TensorOptions& options) {
-  PLAIT_RECORD("eye", eye, rows, columns, k, options);
+  PLAIT_FUNCTION_IN(
+      kPlait, eye, "eye(n_rows, n_cols=None, k=0, *, dtype=None, device=None, requires_grad=False)",
+      "Ones on the diagonal, or on the kth one above it.", rows, columns, k, options);
   return naming_errors("eye", [&] {
     return finish_creation(diagonal_numbers(rows, columns.value_or(rows), options.device) == k,
                            with_default(options, float32));
@@ -183,11 +206,14 @@ Tensor eye(Dim rows, std::optional<Dim> columns, std::int64_t k, const TensorOpt
 }
 
 Tensor tril(const Tensor& x, std::int64_t k) {
-  PLAIT_RECORD("tril", tril, x, k);
+  PLAIT_FUNCTION_IN(kPlait, tril, "tril(x, k=0)", "Each matrix with zeros above its kth diagonal.",
+                    x, k);
   return where(diagonal_numbers("tril", x) <= k, x, false);
 }
+
 Tensor triu(const Tensor& x, std::int64_t k) {
-  PLAIT_RECORD("triu", triu, x, k);
+  PLAIT_FUNCTION_IN(kPlait, triu, "triu(x, k=0)", "Each matrix with zeros below its kth diagonal.",
+                    x, k);
   return where(diagonal_numbers("triu", x) >= k, x, false);
 }
 

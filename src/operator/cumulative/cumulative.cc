@@ -2,13 +2,14 @@
 
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/cumulative.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait {
 namespace {
@@ -77,19 +78,28 @@ Tensor accumulate(const Operator& op, const Tensor& x, std::optional<std::int64_
 
 Tensor cumulative_sum(const Tensor& x, std::optional<std::int64_t> axis, std::optional<DType> dtype,
                       bool include_initial) {
-  PLAIT_RECORD("cumulative_sum", cumulative_sum, x, axis, dtype, include_initial);
+  PLAIT_FUNCTION_IN(
+      kPlait, cumulative_sum, "cumulative_sum(x, axis=None, *, dtype=None, include_initial=False)",
+      "Running sums, kept in 64 bits. Only a vector needs no axis. Integers and bools give int64.",
+      x, axis, dtype, include_initial);
   return accumulate(kSum, x, axis, dtype, include_initial);
 }
 
 Tensor cumulative_prod(const Tensor& x, std::optional<std::int64_t> axis,
                        std::optional<DType> dtype, bool include_initial) {
-  PLAIT_RECORD("cumulative_prod", cumulative_prod, x, axis, dtype, include_initial);
+  PLAIT_FUNCTION_IN(kPlait, cumulative_prod,
+                    "cumulative_prod(x, axis=None, *, dtype=None, include_initial=False)",
+                    "Running products. Only a vector needs no axis. Integers and bools give int64.",
+                    x, axis, dtype, include_initial);
   return accumulate(kProduct, x, axis, dtype, include_initial);
 }
 
 Tensor diff(const Tensor& x, std::int64_t axis, std::int64_t n, const Tensor& prepend,
             const Tensor& append) {
-  PLAIT_RECORD("diff", diff, x, axis, n, prepend, append);
+  PLAIT_FUNCTION_IN(
+      kPlait, diff, "diff(x, *, axis=-1, n=1, prepend=None, append=None)",
+      "Each element less the one before it, `n` times over, after joining on the two ends.", x,
+      axis, n, prepend, append);
   return naming_errors("diff", [&] {
     if (n < 0) fail(ErrorKind::kValue, "the order, {}, is negative", n);
     const int along = resolve_axis(axis, x.ndim());
@@ -110,6 +120,8 @@ Tensor diff(const Tensor& x, std::int64_t axis, std::int64_t n, const Tensor& pr
 }
 
 Tensor count_nonzero(const Tensor& x, const Axes& axis, bool keepdims) {
+  PLAIT_COMPOSITE_IN(kPlait, count_nonzero, "count_nonzero(x, axis=None, *, keepdims=False)",
+                     "How many elements are not zero.");
   return naming_errors("count_nonzero", [&] { return sum(x.astype(bool_), axis, keepdims); });
 }
 

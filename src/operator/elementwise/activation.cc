@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/function.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -52,16 +53,33 @@ const Elementwise kSoftplus(
 
 }  // namespace
 
-Tensor relu(const Tensor& input) { return kRelu(input); }
+Tensor relu(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, relu, "relu(input)", "max(input, 0).");
+  return kRelu(input);
+}
+
 Tensor leaky_relu(const Tensor& input, double negative_slope) {
+  PLAIT_COMPOSITE_IN(kFunctional, leaky_relu, "leaky_relu(input, negative_slope=0.01)",
+                     "`input` where it is positive, else `negative_slope * input`.");
   return kLeakyRelu(input, negative_slope);
 }
-Tensor silu(const Tensor& input) { return kSilu(input); }
+
+Tensor silu(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, silu, "silu(input)", "input * sigmoid(input).");
+  return kSilu(input);
+}
+
 Tensor softplus(const Tensor& input, double beta, double threshold) {
+  PLAIT_COMPOSITE_IN(
+      kFunctional, softplus, "softplus(input, beta=1.0, threshold=20.0)",
+      "log(1 + exp(beta * input)) / beta, or `input` where `beta * input` is over `threshold`.");
   return kSoftplus(input, beta, threshold);
 }
 
 Tensor gelu(const Tensor& input, std::string_view approximate) {
+  PLAIT_COMPOSITE_IN(
+      kFunctional, gelu, "gelu(input, approximate='none')",
+      "`input` times its standard normal probability. `approximate` is 'none' or 'tanh'.");
   if (approximate == "tanh") return kGeluTanh(input);
   if (approximate != "none") {
     fail(ErrorKind::kValue, "gelu: approximate must be 'none' or 'tanh', not '{}'", approximate);

@@ -1,10 +1,11 @@
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/autocast.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tape.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -62,7 +63,7 @@ constexpr std::array<std::pair<std::string_view, BinaryFunction>, 10> kUpdates =
 }};
 
 void update_by_name(const Tensor& x, std::string_view function, const Operand& other) {
-  PLAIT_RECORD("update", update_by_name, x, function, other);
+  PLAIT_FUNCTION_IN(kNowhere, update_by_name, "update(x, function, other)", "", x, function, other);
   for (const auto& [name, known] : kUpdates) {
     if (name == function) return static_cast<void>(update_in_place(x, known, other));
   }
@@ -71,16 +72,55 @@ void update_by_name(const Tensor& x, std::string_view function, const Operand& o
 
 }  // namespace
 
-Tensor add(const Operand& x1, const Operand& x2) { return kAdd(x1, x2); }
-Tensor subtract(const Operand& x1, const Operand& x2) { return kSubtract(x1, x2); }
-Tensor multiply(const Operand& x1, const Operand& x2) { return kMultiply(x1, x2); }
-Tensor divide(const Operand& x1, const Operand& x2) { return kDivide(x1, x2); }
-Tensor floor_divide(const Operand& x1, const Operand& x2) { return kFloorDivide(x1, x2); }
-Tensor remainder(const Operand& x1, const Operand& x2) { return kRemainder(x1, x2); }
-Tensor maximum(const Operand& x1, const Operand& x2) { return kMaximum(x1, x2); }
-Tensor minimum(const Operand& x1, const Operand& x2) { return kMinimum(x1, x2); }
+Tensor add(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, add, "add(x1, x2)", "x1 + x2.");
+  return kAdd(x1, x2);
+}
+
+Tensor subtract(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, subtract, "subtract(x1, x2)", "x1 - x2.");
+  return kSubtract(x1, x2);
+}
+
+Tensor multiply(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, multiply, "multiply(x1, x2)", "x1 * x2.");
+  return kMultiply(x1, x2);
+}
+
+Tensor divide(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, divide, "divide(x1, x2)", "x1 / x2. Integers give float32.");
+  return kDivide(x1, x2);
+}
+
+Tensor floor_divide(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, floor_divide, "floor_divide(x1, x2)",
+                     "x1 // x2, rounded down. An integer divisor of 0 raises, and the lowest "
+                     "integer over -1 wraps.");
+  return kFloorDivide(x1, x2);
+}
+
+Tensor remainder(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, remainder, "remainder(x1, x2)", "x1 % x2, with the sign of x2.");
+  return kRemainder(x1, x2);
+}
+
+Tensor maximum(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(
+      kPlait, maximum, "maximum(x1, x2)",
+      "The larger of each pair. NaN wins, and equal operands get half of the gradient each.");
+  return kMaximum(x1, x2);
+}
+
+Tensor minimum(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(
+      kPlait, minimum, "minimum(x1, x2)",
+      "The smaller of each pair. NaN wins, and equal operands get half of the gradient each.");
+  return kMinimum(x1, x2);
+}
 
 Tensor pow(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, pow, "pow(x1, x2)",
+                     "x1 ** x2. An integer to a negative integer power raises.");
   if (x1.is_tensor() && !x2.is_tensor() && is_floating(x1.tensor().dtype())) {
     // A general power is tens of times slower than these.
     const auto exponent = x2.scalar().as<double>();
@@ -93,15 +133,51 @@ Tensor pow(const Operand& x1, const Operand& x2) {
   return kPow(x1, x2);
 }
 
-Tensor negative(const Tensor& x) { return kNegative(x); }
-Tensor abs(const Tensor& x) { return kAbs(x); }
-Tensor sign(const Tensor& x) { return kSign(x); }
-Tensor square(const Tensor& x) { return kSquare(x); }
-Tensor reciprocal(const Tensor& x) { return kReciprocal(x); }
-Tensor floor(const Tensor& x) { return kFloor(x); }
-Tensor ceil(const Tensor& x) { return kCeil(x); }
-Tensor trunc(const Tensor& x) { return kTrunc(x); }
-Tensor round(const Tensor& x) { return kRound(x); }
+Tensor negative(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, negative, "negative(x)", "-x.");
+  return kNegative(x);
+}
+
+Tensor abs(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, abs, "abs(x)", "The magnitude of each element.");
+  return kAbs(x);
+}
+
+Tensor sign(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, sign, "sign(x)", "-1, 0 or 1 for each element, or NaN for NaN.");
+  return kSign(x);
+}
+
+Tensor square(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, square, "square(x)", "x * x.");
+  return kSquare(x);
+}
+
+Tensor reciprocal(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, reciprocal, "reciprocal(x)", "1 / x.");
+  return kReciprocal(x);
+}
+
+Tensor floor(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, floor, "floor(x)", "Rounds down.");
+  return kFloor(x);
+}
+
+Tensor ceil(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, ceil, "ceil(x)", "Rounds up.");
+  return kCeil(x);
+}
+
+Tensor trunc(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, trunc, "trunc(x)", "Rounds towards 0.");
+  return kTrunc(x);
+}
+
+Tensor round(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, round, "round(x)",
+                     "Rounds to the nearest integer; halves go to the even one.");
+  return kRound(x);
+}
 
 const Tensor& update_in_place(const Tensor& x, BinaryFunction function, const Operand& other) {
   if (sym::wants_node(x, other)) [[unlikely]] {

@@ -9,7 +9,7 @@
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/signs.h"
 #include "operator/elementwise/traced_number.h"
-#include "tensor/symbolic/record.h"
+#include "plait/extension/function.h"
 
 namespace plait {
 namespace {
@@ -52,17 +52,33 @@ FloatLimits limits_of() {
 
 }  // namespace
 
-Tensor bitwise_left_shift(const Operand& x1, const Operand& x2) { return kLeftShift(x1, x2); }
-Tensor bitwise_right_shift(const Operand& x1, const Operand& x2) { return kRightShift(x1, x2); }
-Tensor copysign(const Operand& x1, const Operand& x2) { return kCopySign(x1, x2); }
+Tensor bitwise_left_shift(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, bitwise_left_shift, "bitwise_left_shift(x1, x2)",
+                     "x1 << x2. A negative count raises.");
+  return kLeftShift(x1, x2);
+}
+
+Tensor bitwise_right_shift(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, bitwise_right_shift, "bitwise_right_shift(x1, x2)",
+                     "x1 >> x2. A negative count raises.");
+  return kRightShift(x1, x2);
+}
+
+Tensor copysign(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, copysign, "copysign(x1, x2)",
+                     "The magnitude of x1 with the sign of x2. NaN counts as positive.");
+  return kCopySign(x1, x2);
+}
 
 Tensor signbit(const Tensor& x) {
-  PLAIT_RECORD("signbit", signbit, x);
+  PLAIT_FUNCTION_IN(kPlait, signbit, "signbit(x)",
+                    "True for negative numbers and for -0.0. It is false for NaN.", x);
   return kHasMinusSign(is_floating(x.dtype()) ? x : x.astype(float32));
 }
 
 Tensor nextafter(const Tensor& x1, const Operand& x2) {
-  PLAIT_RECORD("nextafter", nextafter, x1, x2);
+  PLAIT_FUNCTION_IN(kPlait, nextafter, "nextafter(x1, x2)",
+                    "The neighbour of x1 on the side of x2. It has no gradient.", x1, x2);
   const bool is_number = !x2.is_tensor() || is_traced_number(x2.tensor());
   DType dtype = is_number ? x1.dtype() : promote_types(x1.dtype(), x2.tensor().dtype());
   if (!is_floating(dtype)) dtype = float32;

@@ -4,10 +4,11 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/traced_number.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "tensor/autocast.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait {
 namespace {
@@ -177,15 +178,23 @@ Elementwise::Elementwise(std::string_view name, DTypeRule rule, expr::Formula& f
            .shares_kernels_with = &kElementwise}),
       typing_(rule.typing),
       formula_(formula),
-      node_(*new sym::Function(
-          name, "", formula.arity(),
-          [this](const sym::Argument::List& arguments, const sym::Reading& reading) {
-            std::vector<Operand> operands;
+      node_(DeclaredFunction::declare(node_declaration())) {}
+
+/// Graph files call the operands x1, x2 and so on.
+Declaration Elementwise::node_declaration() const {
+  std::string operands;
+  for (int i = 1; i <= formula_.arity(); ++i)
+    operands += fmt::format("{}x{}", i > 1 ? ", " : "", i);
+  return {.signature = fmt::format("{}({})", name, operands),
+          .types = std::vector<Declaration::ParameterType>(formula_.arity()),
+          .run = [this](const sym::Argument::List& arguments, const sym::CallContext& context) {
+            SmallVector<Operand, 3> values;
             for (const sym::Argument& argument : arguments) {
-              operands.push_back(sym::read_argument<Operand>(argument, reading));
+              values.push_back(sym::read_argument<Operand>(argument, context));
             }
-            return TensorList{call(operands)};
-          })) {}
+            return FunctionResult(call(values));
+          }};
+}
 
 ElementwiseAttrs Elementwise::resolve(std::span<const Operand> operands,
                                       TensorOperands& tensors) const {

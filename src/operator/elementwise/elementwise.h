@@ -12,9 +12,8 @@
 
 namespace plait {
 
-namespace sym {
-class Function;
-}
+class DeclaredFunction;
+struct Declaration;
 
 /// How an elementwise operator's dtype follows from its operands' promoted dtype.
 enum class Typing : std::uint8_t {
@@ -77,6 +76,7 @@ class Elementwise : public Operator {
     }(std::make_integer_sequence<int, arity_of<Body>()>());
   }
 
+  [[nodiscard]] Declaration node_declaration() const;
   [[nodiscard]] Tensor call(std::span<const Operand> operands) const;
   [[nodiscard]] Tensor record(std::span<const Operand> operands) const;
   [[nodiscard]] ElementwiseAttrs resolve(std::span<const Operand> operands,
@@ -84,7 +84,7 @@ class Elementwise : public Operator {
 
   Typing typing_;
   const expr::Formula& formula_;
-  const sym::Function& node_;
+  const DeclaredFunction& node_;
 };
 
 /// Throws unless a result can be written back into `target` without changing its shape or kind.

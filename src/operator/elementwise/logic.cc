@@ -1,6 +1,7 @@
 // Comparisons, logic, bits and selection.
 
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
 
 namespace plait {
@@ -55,32 +56,102 @@ const Elementwise kClip("clip", Typing::kAny,
 
 }  // namespace
 
-Tensor equal(const Operand& x1, const Operand& x2) { return kEqual(x1, x2); }
-Tensor not_equal(const Operand& x1, const Operand& x2) { return kNotEqual(x1, x2); }
-Tensor less(const Operand& x1, const Operand& x2) { return kLess(x1, x2); }
-Tensor less_equal(const Operand& x1, const Operand& x2) { return kLessEqual(x1, x2); }
-Tensor greater(const Operand& x1, const Operand& x2) { return kGreater(x1, x2); }
-Tensor greater_equal(const Operand& x1, const Operand& x2) { return kGreaterEqual(x1, x2); }
-Tensor isnan(const Tensor& x) { return kIsNan(x); }
-Tensor isinf(const Tensor& x) { return kIsInf(x); }
-Tensor isfinite(const Tensor& x) { return kIsFinite(x); }
+Tensor equal(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, equal, "equal(x1, x2)", "x1 == x2.");
+  return kEqual(x1, x2);
+}
 
-Tensor logical_and(const Operand& x1, const Operand& x2) { return kLogicalAnd(x1, x2); }
-Tensor logical_or(const Operand& x1, const Operand& x2) { return kLogicalOr(x1, x2); }
-Tensor logical_xor(const Operand& x1, const Operand& x2) { return kLogicalXor(x1, x2); }
-Tensor logical_not(const Tensor& x) { return kLogicalNot(x); }
-Tensor bitwise_and(const Operand& x1, const Operand& x2) { return kBitwiseAnd(x1, x2); }
-Tensor bitwise_or(const Operand& x1, const Operand& x2) { return kBitwiseOr(x1, x2); }
-Tensor bitwise_xor(const Operand& x1, const Operand& x2) { return kBitwiseXor(x1, x2); }
+Tensor not_equal(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, not_equal, "not_equal(x1, x2)", "x1 != x2.");
+  return kNotEqual(x1, x2);
+}
+
+Tensor less(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, less, "less(x1, x2)", "x1 < x2.");
+  return kLess(x1, x2);
+}
+
+Tensor less_equal(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, less_equal, "less_equal(x1, x2)", "x1 <= x2.");
+  return kLessEqual(x1, x2);
+}
+
+Tensor greater(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, greater, "greater(x1, x2)", "x1 > x2.");
+  return kGreater(x1, x2);
+}
+
+Tensor greater_equal(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, greater_equal, "greater_equal(x1, x2)", "x1 >= x2.");
+  return kGreaterEqual(x1, x2);
+}
+
+Tensor isnan(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, isnan, "isnan(x)", "True for NaN.");
+  return kIsNan(x);
+}
+
+Tensor isinf(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, isinf, "isinf(x)", "True for either infinity.");
+  return kIsInf(x);
+}
+
+Tensor isfinite(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, isfinite, "isfinite(x)", "False for NaN and the infinities.");
+  return kIsFinite(x);
+}
+
+Tensor logical_and(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, logical_and, "logical_and(x1, x2)", "True where both are non-zero.");
+  return kLogicalAnd(x1, x2);
+}
+
+Tensor logical_or(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, logical_or, "logical_or(x1, x2)", "True where either is non-zero.");
+  return kLogicalOr(x1, x2);
+}
+
+Tensor logical_xor(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, logical_xor, "logical_xor(x1, x2)",
+                     "True where exactly one is non-zero.");
+  return kLogicalXor(x1, x2);
+}
+
+Tensor logical_not(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, logical_not, "logical_not(x)", "True where x is 0.");
+  return kLogicalNot(x);
+}
+
+Tensor bitwise_and(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, bitwise_and, "bitwise_and(x1, x2)", "x1 & x2.");
+  return kBitwiseAnd(x1, x2);
+}
+
+Tensor bitwise_or(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, bitwise_or, "bitwise_or(x1, x2)", "x1 | x2.");
+  return kBitwiseOr(x1, x2);
+}
+
+Tensor bitwise_xor(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, bitwise_xor, "bitwise_xor(x1, x2)", "x1 ^ x2.");
+  return kBitwiseXor(x1, x2);
+}
+
 Tensor bitwise_invert(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, bitwise_invert, "bitwise_invert(x)", "~x.");
   return x.dtype() == bool_ ? kLogicalNot(x) : kBitwiseInvert(x);
 }
 
 Tensor where(const Tensor& condition, const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, where, "where(condition, x1, x2)",
+                     "`x1` where the bool `condition` holds, else `x2`.");
   return kWhere(condition, x1, x2);
 }
 
 Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  PLAIT_COMPOSITE_IN(
+      kPlait, clip, "clip(x, min=None, max=None)",
+      "Limits x to the bounds. The gradient flows to x wherever it lies within them or on one.");
   if (min && max) return kClip(x, *min, *max);
   if (min) return kClipBelow(x, *min);
   return max ? kClipAbove(x, *max) : x.copy();

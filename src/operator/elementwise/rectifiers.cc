@@ -2,8 +2,9 @@
 
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/function.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -61,33 +62,72 @@ const Elementwise kGate("apply_glu", kFloating, [](X x, X gate) { return x * sig
 }  // namespace
 
 Tensor hardtanh(const Tensor& input, double min_val, double max_val) {
+  PLAIT_COMPOSITE_IN(kFunctional, hardtanh, "hardtanh(input, min_val=-1.0, max_val=1.0)",
+                     "`input` held within the bounds, with no gradient on them.");
   if (!(min_val <= max_val)) {
     fail(ErrorKind::kValue, "hardtanh: min_val, {}, must not be above max_val, {}", min_val,
          max_val);
   }
   return kHardtanh(input, min_val, max_val);
 }
-Tensor relu6(const Tensor& input) { return kHardtanh(input, 0.0, 6.0); }
-Tensor hardsigmoid(const Tensor& input) { return kHardsigmoid(input); }
-Tensor hardswish(const Tensor& input) { return kHardswish(input); }
 
-Tensor elu(const Tensor& input, double alpha) { return kElu(input, 1.0, alpha, 1.0); }
+Tensor relu6(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, relu6, "relu6(input)", "min(max(input, 0), 6).");
+  return kHardtanh(input, 0.0, 6.0);
+}
+
+Tensor hardsigmoid(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, hardsigmoid, "hardsigmoid(input)", "relu6(input + 3) / 6.");
+  return kHardsigmoid(input);
+}
+
+Tensor hardswish(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, hardswish, "hardswish(input)", "input * hardsigmoid(input).");
+  return kHardswish(input);
+}
+
+Tensor elu(const Tensor& input, double alpha) {
+  PLAIT_COMPOSITE_IN(kFunctional, elu, "elu(input, alpha=1.0)",
+                     "`input` where it is positive, else alpha * (exp(input) - 1).");
+  return kElu(input, 1.0, alpha, 1.0);
+}
+
 Tensor celu(const Tensor& input, double alpha) {
+  PLAIT_COMPOSITE_IN(kFunctional, celu, "celu(input, alpha=1.0)",
+                     "`input` where it is positive, else alpha * (exp(input / alpha) - 1).");
   if (alpha == 0) fail(ErrorKind::kValue, "celu: alpha must not be 0");
   return kElu(input, 1.0, alpha, 1 / alpha);
 }
+
 Tensor selu(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, selu, "selu(input)",
+                     "`elu`, scaled so as to keep a mean of 0 and a variance of 1.");
   constexpr double kScale = 1.0507009873554805;
   constexpr double kAlpha = 1.6732632423543772;
   return kElu(input, kScale, kScale * kAlpha, 1.0);
 }
 
-Tensor mish(const Tensor& input) { return kMish(input); }
-Tensor logsigmoid(const Tensor& input) { return kLogSigmoid(input); }
-Tensor softsign(const Tensor& input) { return kSoftsign(input); }
+Tensor mish(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, mish, "mish(input)", "input * tanh(softplus(input)).");
+  return kMish(input);
+}
+
+Tensor logsigmoid(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, logsigmoid, "logsigmoid(input)",
+                     "log(sigmoid(input)), without underflow.");
+  return kLogSigmoid(input);
+}
+
+Tensor softsign(const Tensor& input) {
+  PLAIT_COMPOSITE_IN(kFunctional, softsign, "softsign(input)", "input / (1 + abs(input)).");
+  return kSoftsign(input);
+}
 
 Tensor prelu(const Tensor& input, const Tensor& weight) {
-  PLAIT_RECORD("prelu", prelu, input, weight);
+  PLAIT_FUNCTION_IN(
+      kFunctional, prelu, "prelu(input, weight)",
+      "`leaky_relu` with one slope, or with one for each place along the second axis.", input,
+      weight);
   const bool is_shared = weight.size().matches(1);
   if (weight.ndim() > 1 ||
       (!is_shared && (input.ndim() < 2 || !weight.size().matches(input.shape(1))))) {
@@ -106,7 +146,8 @@ Tensor prelu(const Tensor& input, const Tensor& weight) {
 }
 
 Tensor glu(const Tensor& input, std::int64_t dim) {
-  PLAIT_RECORD("glu", glu, input, dim);
+  PLAIT_FUNCTION_IN(kFunctional, glu, "glu(input, dim=-1)",
+                    "The first half along `dim`, times the sigmoid of the second.", input, dim);
   const TensorList halves = naming_errors("glu", [&] { return split(input, 2, dim); });
   return kGate(halves[0], halves[1]);
 }

@@ -1,4 +1,5 @@
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
 
 namespace plait {
@@ -38,20 +39,80 @@ const Elementwise kLogAddExp(
 
 }  // namespace
 
-Tensor sqrt(const Tensor& x) { return kSqrt(x); }
-Tensor rsqrt(const Tensor& x) { return kRsqrt(x); }
-Tensor exp(const Tensor& x) { return kExp(x); }
-Tensor expm1(const Tensor& x) { return kExpm1(x); }
-Tensor log(const Tensor& x) { return kLog(x); }
-Tensor log1p(const Tensor& x) { return kLog1p(x); }
-Tensor log2(const Tensor& x) { return kLog2(x); }
-Tensor log10(const Tensor& x) { return kLog10(x); }
-Tensor sin(const Tensor& x) { return kSin(x); }
-Tensor cos(const Tensor& x) { return kCos(x); }
-Tensor tan(const Tensor& x) { return kTan(x); }
-Tensor tanh(const Tensor& x) { return kTanh(x); }
-Tensor sigmoid(const Tensor& x) { return kSigmoid(x); }
-Tensor erf(const Tensor& x) { return kErf(x); }
-Tensor logaddexp(const Operand& x1, const Operand& x2) { return kLogAddExp(x1, x2); }
+Tensor sqrt(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, sqrt, "sqrt(x)", "The square root of each element.");
+  return kSqrt(x);
+}
+
+Tensor rsqrt(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, rsqrt, "rsqrt(x)", "1 / sqrt(x).");
+  return kRsqrt(x);
+}
+
+Tensor exp(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, exp, "exp(x)", "e to the power of each element.");
+  return kExp(x);
+}
+
+Tensor expm1(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, expm1, "expm1(x)", "exp(x) - 1, accurate near 0.");
+  return kExpm1(x);
+}
+
+Tensor log(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, log, "log(x)", "The natural logarithm of each element.");
+  return kLog(x);
+}
+
+Tensor log1p(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, log1p, "log1p(x)", "log(1 + x), accurate near 0.");
+  return kLog1p(x);
+}
+
+Tensor log2(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, log2, "log2(x)", "The base-2 logarithm of each element.");
+  return kLog2(x);
+}
+
+Tensor log10(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, log10, "log10(x)", "The base-10 logarithm of each element.");
+  return kLog10(x);
+}
+
+Tensor sin(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, sin, "sin(x)", "The sine of each element, in radians.");
+  return kSin(x);
+}
+
+Tensor cos(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, cos, "cos(x)", "The cosine of each element, in radians.");
+  return kCos(x);
+}
+
+Tensor tan(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, tan, "tan(x)", "The tangent of each element, in radians.");
+  return kTan(x);
+}
+
+Tensor tanh(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, tanh, "tanh(x)", "The hyperbolic tangent of each element.");
+  return kTanh(x);
+}
+
+Tensor sigmoid(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, sigmoid, "sigmoid(x)", "1 / (1 + exp(-x)).");
+  return kSigmoid(x);
+}
+
+Tensor erf(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, erf, "erf(x)", "The error function of each element.");
+  return kErf(x);
+}
+
+Tensor logaddexp(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, logaddexp, "logaddexp(x1, x2)",
+                     "log(exp(x1) + exp(x2)), without overflow.");
+  return kLogAddExp(x1, x2);
+}
 
 }  // namespace plait

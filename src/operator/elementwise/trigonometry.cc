@@ -7,6 +7,7 @@
 
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/signs.h"
+#include "plait/extension/function.h"
 
 namespace plait {
 namespace {
@@ -109,15 +110,55 @@ const Elementwise kAtanh(
 
 }  // namespace
 
-Tensor asin(const Tensor& x) { return kAsin(x); }
-Tensor acos(const Tensor& x) { return kAcos(x); }
-Tensor atan(const Tensor& x) { return kAtan(x); }
-Tensor atan2(const Operand& x1, const Operand& x2) { return kAtan2(x1, x2); }
-Tensor hypot(const Operand& x1, const Operand& x2) { return kHypot(x1, x2); }
-Tensor sinh(const Tensor& x) { return kSinh(x); }
-Tensor cosh(const Tensor& x) { return kCosh(x); }
-Tensor asinh(const Tensor& x) { return kAsinh(x); }
-Tensor acosh(const Tensor& x) { return kAcosh(x); }
-Tensor atanh(const Tensor& x) { return kAtanh(x); }
+Tensor asin(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, asin, "asin(x)", "The inverse sine of each element, in radians.");
+  return kAsin(x);
+}
+
+Tensor acos(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, acos, "acos(x)", "The inverse cosine of each element, in radians.");
+  return kAcos(x);
+}
+
+Tensor atan(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, atan, "atan(x)", "The inverse tangent of each element, in radians.");
+  return kAtan(x);
+}
+
+Tensor atan2(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, atan2, "atan2(x1, x2)",
+                     "The angle of the point (x2, x1), from -pi to pi.");
+  return kAtan2(x1, x2);
+}
+
+Tensor hypot(const Operand& x1, const Operand& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, hypot, "hypot(x1, x2)", "sqrt(x1**2 + x2**2), without overflow.");
+  return kHypot(x1, x2);
+}
+
+Tensor sinh(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, sinh, "sinh(x)", "The hyperbolic sine of each element.");
+  return kSinh(x);
+}
+
+Tensor cosh(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, cosh, "cosh(x)", "The hyperbolic cosine of each element.");
+  return kCosh(x);
+}
+
+Tensor asinh(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, asinh, "asinh(x)", "The inverse hyperbolic sine of each element.");
+  return kAsinh(x);
+}
+
+Tensor acosh(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, acosh, "acosh(x)", "The inverse hyperbolic cosine of each element.");
+  return kAcosh(x);
+}
+
+Tensor atanh(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, atanh, "atanh(x)", "The inverse hyperbolic tangent of each element.");
+  return kAtanh(x);
+}
 
 }  // namespace plait

@@ -15,12 +15,12 @@ inline Argument Codec<Index>::write(const Index& value, TensorList& inputs) {
 }
 
 template <>
-inline Index Codec<Index>::read(const Argument& argument, const Reading& reading) {
+inline Index Codec<Index>::read(const Argument& argument, const CallContext& context) {
   if (argument.is_none()) return newaxis;
   if (argument.is<std::string>() && argument.as<std::string>() == "...") return ellipsis;
-  if (argument.is<Argument::List>()) return read_argument<Slice>(argument, reading);
-  if (argument.is<Argument::Input>()) return read_argument<Tensor>(argument, reading);
-  return read_argument<Dim>(argument, reading);
+  if (argument.is<Argument::List>()) return read_argument<Slice>(argument, context);
+  if (argument.is<Argument::Input>()) return read_argument<Tensor>(argument, context);
+  return read_argument<Dim>(argument, context);
 }
 
 template <>

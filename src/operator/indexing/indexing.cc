@@ -5,12 +5,12 @@
 #include "core/fail.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/embedding.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -56,7 +56,10 @@ Tensor write_along_axis(const char* caller, decltype(scatter_rows) write, const 
 }  // namespace
 
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<std::int64_t> axis) {
-  PLAIT_RECORD("take", take, x, indices, axis);
+  PLAIT_FUNCTION_IN(
+      kPlait, take, "take(x, indices, axis=None)",
+      "The slices at `indices` along an axis. Without an axis, x counts as flattened.", x, indices,
+      axis);
   if (!axis && x.ndim() == 0) return take(x.reshape({1}), indices);
   const IndexedAxes axes = axis ? IndexedAxes{.first = axis_of("take", x, *axis)} : all_axes_of(x);
   const IndexTarget range = {.length = axis ? x.shape(axes.first) : x.size(), .axis = axes.first};
@@ -65,19 +68,28 @@ Tensor take(const Tensor& x, const Tensor& indices, std::optional<std::int64_t> 
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis) {
-  PLAIT_RECORD("take_along_axis", take_along_axis, x, indices, axis);
+  PLAIT_FUNCTION_IN(kPlait, take_along_axis, "take_along_axis(x, indices, axis=-1)",
+                    "Picks from each line along an axis by the same line of `indices`.\n\n"
+                    "Both have the same number of axes, and the other axes broadcast.",
+                    x, indices, axis);
   return gather_rows(x, positions_along_axis("take_along_axis", x, indices, axis),
                      {all_axes_of(x)});
 }
 
 Tensor scatter(const Tensor& x, const Tensor& indices, const Operand& values, std::int64_t axis) {
-  PLAIT_RECORD("scatter", scatter, x, indices, values, axis);
+  PLAIT_FUNCTION_IN(kPlait, scatter, "scatter(x, indices, values, axis=-1)",
+                    "A copy of x with `values` at the places that `take_along_axis` would read.\n\n"
+                    "The last of several values for one place wins.",
+                    x, indices, values, axis);
   return write_along_axis("scatter", scatter_rows, x, indices, values, axis);
 }
 
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Operand& values,
                    std::int64_t axis) {
-  PLAIT_RECORD("scatter_add", scatter_add, x, indices, values, axis);
+  PLAIT_FUNCTION_IN(
+      kPlait, scatter_add, "scatter_add(x, indices, values, axis=-1)",
+      "A copy of x with `values` added at the places that `take_along_axis` would read.", x,
+      indices, values, axis);
   return write_along_axis("scatter_add", add_rows, x, indices, values, axis);
 }
 
@@ -99,7 +111,10 @@ TensorList nonzero(const Tensor& x) {
 
 Tensor nn::functional::embedding(const Tensor& input, const Tensor& weight,
                                  std::optional<std::int64_t> padding_idx) {
-  PLAIT_RECORD("embedding", nn::functional::embedding, input, weight, padding_idx);
+  PLAIT_FUNCTION_IN(kFunctional, embedding, "embedding(input, weight, padding_idx=None)",
+                    "The rows of `weight` that `input` names. The row `padding_idx` gets no "
+                    "gradient, and a negative id is an error.",
+                    input, weight, padding_idx);
   if (weight.ndim() != 2) {
     fail(ErrorKind::kValue, "embedding: the weight must be a matrix; received {}",
          describe(weight));
@@ -116,7 +131,10 @@ Tensor nn::functional::embedding(const Tensor& input, const Tensor& weight,
 }
 
 Tensor nn::functional::one_hot(const Tensor& tensor, std::int64_t num_classes) {
-  PLAIT_RECORD("one_hot", nn::functional::one_hot, tensor, num_classes);
+  PLAIT_FUNCTION_IN(kFunctional, one_hot, "one_hot(tensor, num_classes=-1)",
+                    "int64 zeros with a 1 at each class, along a new last axis. By default the "
+                    "classes go up to the highest in `tensor`.",
+                    tensor, num_classes);
   if (!is_integer(tensor.dtype())) {
     fail(ErrorKind::kType, "one_hot: classes must be integers; received {}", describe(tensor));
   }

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "operator/indexing/index_argument.h"
 #include "operator/indexing/rows.h"
+#include "plait/extension/function.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
@@ -171,7 +172,7 @@ Tensor fitted_to(const Tensor& value, const Shape& target) {
 }  // namespace
 
 Tensor index(const Tensor& x, const std::vector<Index>& indices) {
-  PLAIT_RECORD("index", index, x, indices);
+  PLAIT_FUNCTION_IN(kNowhere, index, "index(x, indices)", "", x, indices);
   const Subscript subscript("index", x, indices);
   if (!subscript.is_basic()) {
     return gather_rows(subscript.view(), subscript.rows(), {subscript.axes()});
@@ -180,7 +181,8 @@ Tensor index(const Tensor& x, const std::vector<Index>& indices) {
 }
 
 void index_assign(const Tensor& x, const std::vector<Index>& indices, const Operand& value) {
-  PLAIT_RECORD("index_assign", index_assign, x, indices, value);
+  PLAIT_FUNCTION_IN(kNowhere, index_assign, "index_assign(x, indices, value)", "", x, indices,
+                    value);
   const Subscript subscript("index_assign", x, indices);
   const Tensor& view = subscript.view();
   if (subscript.is_basic()) {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -47,7 +47,8 @@ Tensor as_matrix(const Tensor& x, const Ints& row_axes, const Ints& column_axes)
 }  // namespace
 
 Tensor vecdot(const Tensor& x1, const Tensor& x2, std::int64_t axis) {
-  PLAIT_RECORD("vecdot", vecdot, x1, x2, axis);
+  PLAIT_FUNCTION_IN(kPlait, vecdot, "vecdot(x1, x2, *, axis=-1)",
+                    "The dot product along `axis`; the other axes broadcast.", x1, x2, axis);
   return explaining_errors("vecdot", x1, x2, [&] {
     const int axis1 = resolve_axis(axis, x1.ndim());
     const int axis2 = resolve_axis(axis, x2.ndim());
@@ -91,6 +92,8 @@ Tensor tensordot(const Tensor& x1, const Tensor& x2, const Ints& axes1, const In
 }
 
 Tensor outer(const Tensor& x1, const Tensor& x2) {
+  PLAIT_COMPOSITE_IN(kPlait, outer, "outer(x1, x2)",
+                     "Every element of the vector `x1` times every one of `x2`.");
   return explaining_errors("outer", x1, x2, [&] {
     if (x1.ndim() != 1 || x2.ndim() != 1) fail(ErrorKind::kValue, "needs two vectors");
     return matmul(expand_dims(x1, 1), expand_dims(x2, 0));

@@ -4,13 +4,14 @@
 
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/decomposition.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::linalg {
 namespace {
@@ -259,7 +260,8 @@ VectorsAttrs for_values_alone(const Tensor& x) {
 }
 
 TensorList svd_factors(const Tensor& x, bool full_matrices) {
-  PLAIT_RECORD("linalg.svd", svd_factors, x, full_matrices);
+  PLAIT_FUNCTION_IN(kLinalg, svd_factors, "linalg.svd(x, full_matrices=True)",
+                    "U, S and Vh, which `plait.linalg.svd` names.", x, full_matrices);
   const Outputs factors =
       invoke(kSvd, {matrices(kSvd, x)},
              VectorsAttrs{full_matrices ? Vectors::kComplete : Vectors::kReduced});
@@ -270,7 +272,10 @@ TensorList svd_factors(const Tensor& x, bool full_matrices) {
 }  // namespace
 
 Tensor solve(const Tensor& x1, const Tensor& x2) {
-  PLAIT_RECORD("linalg.solve", solve, x1, x2);
+  PLAIT_FUNCTION_IN(kLinalg, solve, "linalg.solve(x1, x2)",
+                    "The x for which `x1 @ x` is x2, which is a vector only if it has one axis. "
+                    "Batches broadcast, and a singular matrix raises. CPU only.",
+                    x1, x2);
   if (x2.ndim() == 1) return squeeze(solve(x1, as_column(x2)), -1);
   const Tensor a = square_matrices(kSolve, x1);
   const Tensor b = matrices(kSolve, x2);
@@ -293,20 +298,26 @@ Tensor solve(const Tensor& x1, const Tensor& x2) {
 }
 
 Tensor inv(const Tensor& x) {
-  PLAIT_RECORD("linalg.inv", inv, x);
+  PLAIT_FUNCTION_IN(kLinalg, inv, "linalg.inv(x)",
+                    "The inverse of each matrix. A singular one raises. CPU only.", x);
   const Tensor a = square_matrices(kInverse, x);
   return rounded(invoke(kInverse, {a, broadcast_to(identity_for(a), a.shape())})[0], x.dtype());
 }
 
 Tensor cholesky(const Tensor& x, bool upper) {
-  PLAIT_RECORD("linalg.cholesky", cholesky, x, upper);
+  PLAIT_FUNCTION_IN(
+      kLinalg, cholesky, "linalg.cholesky(x, *, upper=False)",
+      "The lower triangle L for which `L @ L.mT` is x, or `L.mT` if `upper`. It reads the same "
+      "triangle of x, and raises unless that is positive definite. CPU only.",
+      x, upper);
   const Tensor a = square_matrices(kCholesky, x);
   const Tensor lower = rounded(invoke(kCholesky, {upper ? a.mT() : a})[0], x.dtype());
   return upper ? lower.mT() : lower;
 }
 
 std::pair<Tensor, Tensor> qr(const Tensor& x, std::string_view mode) {
-  PLAIT_RECORD("linalg.qr", qr, x, mode);
+  PLAIT_FUNCTION_IN(kLinalg, qr, "linalg.qr(x, mode='reduced')",
+                    "Q and R, which `plait.linalg.qr` names.", x, mode);
   if (mode != "reduced" && mode != "complete") {
     fail(ErrorKind::kValue, "linalg.qr: the mode is 'reduced' or 'complete', not '{:.80}'", mode);
   }
@@ -322,19 +333,23 @@ Svd svd(const Tensor& x, bool full_matrices) {
 }
 
 Tensor svdvals(const Tensor& x) {
-  PLAIT_RECORD("linalg.svdvals", svdvals, x);
+  PLAIT_FUNCTION_IN(kLinalg, svdvals, "linalg.svdvals(x)",
+                    "The singular values, falling. CPU only.", x);
   return rounded(invoke(kSvd, {matrices(kSvd, x)}, for_values_alone(x))[0], x.dtype());
 }
 
 std::pair<Tensor, Tensor> eigh(const Tensor& x) {
-  PLAIT_RECORD("linalg.eigh", eigh, x);
+  PLAIT_FUNCTION_IN(kLinalg, eigh, "linalg.eigh(x)",
+                    "The values and vectors, which `plait.linalg.eigh` names.", x);
   const Outputs results =
       invoke(kEigh, {square_matrices(kEigh, x)}, VectorsAttrs{Vectors::kReduced});
   return {rounded(results[0], x.dtype()), rounded(results[1], x.dtype())};
 }
 
 Tensor eigvalsh(const Tensor& x) {
-  PLAIT_RECORD("linalg.eigvalsh", eigvalsh, x);
+  PLAIT_FUNCTION_IN(
+      kLinalg, eigvalsh, "linalg.eigvalsh(x)",
+      "The rising eigenvalues of symmetric matrices, from their lower triangles. CPU only.", x);
   return rounded(invoke(kEigh, {square_matrices(kEigh, x)}, for_values_alone(x))[0], x.dtype());
 }
 

@@ -6,12 +6,13 @@
 #include <string>
 
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/rearranging.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -228,7 +229,13 @@ class Contraction {
 }  // namespace
 
 Tensor einsum(std::string_view subscripts, const TensorList& operands) {
-  PLAIT_RECORD("einsum", einsum, subscripts, operands);
+  PLAIT_FUNCTION_IN(
+      kPlait, einsum, "einsum(subscripts, *operands)",
+      "Sums of products in Einstein's notation, as in `einsum(\"bij,bjk->bik\", a, b)`.\n\n"
+      "A letter names an axis, and \"...\" stands for those left over. Axes of length 1 broadcast, "
+      "and a letter repeated in one operand takes its diagonal. Without \"->\", the result has the "
+      "letters that occur once, in order. Operands are multiplied in pairs, smallest result first.",
+      subscripts, operands);
   constexpr std::size_t kMostOperands = 64;
   if (operands.size() > kMostOperands) {
     fail(ErrorKind::kValue, "einsum: {} operands are over the limit of {}", operands.size(),

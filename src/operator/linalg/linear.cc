@@ -2,10 +2,11 @@
 
 #include "core/fail.h"
 #include "operator/linalg/matmul.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/linear.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -89,7 +90,9 @@ const Operator kLinear({
 }  // namespace
 
 Tensor nn::functional::linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
-  PLAIT_RECORD("linear", nn::functional::linear, input, weight, bias);
+  PLAIT_FUNCTION_IN(kFunctional, linear, "linear(input, weight, bias=None)",
+                    "`input @ weight.T + bias`, for a weight of (out_features, in_features).",
+                    input, weight, bias);
   return invoke(kLinear, {input, weight, bias})[0];
 }
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/autocast.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -99,7 +100,10 @@ Tensor stack_rows(const Tensor& x) {
 }
 
 Tensor matmul(const Tensor& x1, const Tensor& x2) {
-  PLAIT_RECORD("matmul", matmul, x1, x2);
+  PLAIT_FUNCTION_IN(kPlait, matmul, "matmul(x1, x2)",
+                    "The matrix product over the last two axes; the others broadcast. A vector "
+                    "counts as a row on the left and as a column on the right.",
+                    x1, x2);
   const DType dtype = autocast(promote_types(x1.dtype(), x2.dtype()), kMatmul.autocast);
   if (x1.ndim() >= 2 && x2.ndim() >= 2) {
     return matmul_in_order(x1.astype(dtype), x2.astype(dtype), row_major());

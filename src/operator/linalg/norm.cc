@@ -6,12 +6,13 @@
 
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
+#include "plait/extension/function.h"
 #include "plait/ops/decomposition.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
 #include "tensor/autocast.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::linalg {
 namespace {
@@ -52,7 +53,7 @@ Tensor matrix_norm_by_name(const Tensor& x, std::string_view ord) {
 }
 
 Tensor matrix_norm_by_number(const Tensor& x, double ord) {
-  PLAIT_RECORD("linalg.matrix_norm", matrix_norm_by_number, x, ord);
+  PLAIT_FUNCTION_IN(kNowhere, matrix_norm_by_number, "linalg.matrix_norm(x, ord)", "", x, ord);
   const double extreme = std::copysign(kInfinity, ord);
   if (std::abs(ord) == 2) return vector_norm(svdvals(x), -1, false, extreme);
   if (std::abs(ord) != 1 && !std::isinf(ord))
@@ -65,7 +66,11 @@ Tensor matrix_norm_by_number(const Tensor& x, double ord) {
 }  // namespace
 
 Tensor vector_norm(const Tensor& x, const Axes& axis, bool keepdims, double ord) {
-  PLAIT_RECORD("linalg.vector_norm", vector_norm, x, axis, keepdims, ord);
+  PLAIT_FUNCTION_IN(
+      kLinalg, vector_norm, "linalg.vector_norm(x, *, axis=None, keepdims=False, ord=2.0)",
+      "`sum(abs(x) ** ord) ** (1 / ord)`, without overflow. The infinities give the extreme "
+      "magnitudes, and 0 counts what is not zero. The gradient of a norm of 0 is 0.",
+      x, axis, keepdims, ord);
   return naming_errors("linalg.vector_norm", [&] {
     if (std::isnan(ord)) fail(ErrorKind::kValue, "the order is NaN");
     const Ints axes = axis.resolve(x.ndim());
@@ -75,6 +80,9 @@ Tensor vector_norm(const Tensor& x, const Axes& axis, bool keepdims, double ord)
 }
 
 Tensor matrix_norm(const Tensor& x, bool keepdims, const NormOrder& ord) {
+  PLAIT_COMPOSITE_IN(kLinalg, matrix_norm, "linalg.matrix_norm(x, *, keepdims=False, ord='fro')",
+                     "The order is 'fro', 'nuc', or 1, 2 or infinity with either sign. 'nuc', 2 "
+                     "and -2 are CPU only.");
   return naming_errors("linalg.matrix_norm", [&] {
     if (x.ndim() < 2) fail(ErrorKind::kValue, "needs at least 2 axes; received {}", describe(x));
     const auto* name = std::get_if<std::string_view>(&ord);
@@ -85,6 +93,9 @@ Tensor matrix_norm(const Tensor& x, bool keepdims, const NormOrder& ord) {
 }
 
 Tensor norm(const Tensor& x, const std::optional<NormOrder>& ord, const Axes& axis, bool keepdims) {
+  PLAIT_COMPOSITE_IN(kLinalg, norm, "linalg.norm(x, ord=None, axis=None, keepdims=False)",
+                     "NumPy's: `vector_norm` over one axis and `matrix_norm` over two. Without an "
+                     "order, it is the root of the sum of squares over any number of them.");
   if (!ord) return vector_norm(x, axis, keepdims);
   const Ints axes = naming_errors("linalg.norm", [&] { return axis.resolve(x.ndim()); });
   if (axes.size() == 2) {

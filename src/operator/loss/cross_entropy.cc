@@ -6,6 +6,7 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/loss.h"
 #include "plait/nn/functional/softmax.h"
@@ -14,7 +15,7 @@
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -222,8 +223,16 @@ Tensor cross_entropy_of_probabilities(const Tensor& input, const Tensor& target,
 Tensor nn::functional::cross_entropy(const Tensor& input, const Tensor& target,
                                      const Tensor& weight, std::int64_t ignore_index,
                                      std::string_view reduction, double label_smoothing) {
-  PLAIT_RECORD("cross_entropy", nn::functional::cross_entropy, input, target, weight, ignore_index,
-               reduction, label_smoothing);
+  PLAIT_FUNCTION_IN(
+      kFunctional, cross_entropy,
+      "cross_entropy(input, target, weight=None, ignore_index=-100, reduction='mean', "
+      "label_smoothing=0.0)",
+      "The loss of logits shaped (C), (N, C) or (N, C, ...). It is float32 for 16-bit logits.\n\n"
+      "An integer `target` holds a class for each sample. Those equal to `ignore_index` count for "
+      "nothing, any other outside [0, C) raises IndexError, and the mean divides by the total "
+      "`weight` of the counted ones. A floating `target` holds probabilities, in the input's "
+      "shape. `reduction` is 'mean', 'sum' or 'none'.",
+      input, target, weight, ignore_index, reduction, label_smoothing);
   if (std::isnan(label_smoothing) || label_smoothing < 0 || label_smoothing > 1) {
     fail(ErrorKind::kValue, "cross_entropy: label_smoothing must be between 0 and 1, but is {}",
          label_smoothing);
@@ -238,8 +247,10 @@ Tensor nn::functional::cross_entropy(const Tensor& input, const Tensor& target,
 
 Tensor nn::functional::nll_loss(const Tensor& input, const Tensor& target, const Tensor& weight,
                                 std::int64_t ignore_index, std::string_view reduction) {
-  PLAIT_RECORD("nll_loss", nn::functional::nll_loss, input, target, weight, ignore_index,
-               reduction);
+  PLAIT_FUNCTION_IN(kFunctional, nll_loss,
+                    "nll_loss(input, target, weight=None, ignore_index=-100, reduction='mean')",
+                    "As `cross_entropy` with classes, for an `input` of log-probabilities.", input,
+                    target, weight, ignore_index, reduction);
   return class_loss(kNllLoss, input, target, weight,
                     {ignore_index, parse_loss_reduction(kNllLoss.name, reduction), 0});
 }

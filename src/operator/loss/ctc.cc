@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
 #include "operator/loss/loss_reduction.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/ctc.h"
 #include "plait/ops/creation.h"
@@ -12,7 +13,7 @@
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -176,8 +177,11 @@ Tensor nn::functional::ctc_loss(const Tensor& log_probs, const Tensor& targets,
                                 const Tensor& input_lengths, const Tensor& target_lengths,
                                 std::int64_t blank, std::string_view reduction,
                                 bool zero_infinity) {
-  PLAIT_RECORD("ctc_loss", nn::functional::ctc_loss, log_probs, targets, input_lengths,
-               target_lengths, blank, reduction, zero_infinity);
+  PLAIT_FUNCTION_IN(kNowhere, ctc_loss,
+                    "ctc_loss(log_probs, targets, input_lengths, target_lengths, blank=0, "
+                    "reduction='mean', zero_infinity=False)",
+                    "", log_probs, targets, input_lengths, target_lengths, blank, reduction,
+                    zero_infinity);
   const LossReduction parsed = parse_loss_reduction(kCtcLoss.name, reduction);
   if (log_probs.ndim() != 2 && log_probs.ndim() != 3) {
     fail(ErrorKind::kValue, "ctc_loss: log_probs must be (T, N, C) or (T, C); received {}",

@@ -5,6 +5,7 @@
 #include "operator/elementwise/widened_float.h"
 #include "operator/loss/loss_reduction.h"
 #include "operator/normalization/normalization.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/loss.h"
 #include "plait/nn/functional/sample_norm.h"
 #include "plait/ops/decomposition.h"
@@ -12,7 +13,7 @@
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -74,7 +75,10 @@ Tensor hinge(const Tensor& x) { return clip(x, 0, {}); }
 }  // namespace
 
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim, double eps) {
-  PLAIT_RECORD("cosine_similarity", cosine_similarity, x1, x2, dim, eps);
+  PLAIT_FUNCTION_IN(
+      kFunctional, cosine_similarity, "cosine_similarity(x1, x2, dim=1, eps=1e-8)",
+      "The cosine of the angle between vectors along `dim`. A length counts as at least `eps`.", x1,
+      x2, dim, eps);
   return naming_errors("cosine_similarity", [&] {
     const Shape shape = broadcast_shapes(x1.shape(), x2.shape());
     const int axis = resolve_axis(dim, shape.ndim());
@@ -91,7 +95,9 @@ Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim, d
 }
 
 Tensor pairwise_distance(const Tensor& x1, const Tensor& x2, double p, double eps, bool keepdim) {
-  PLAIT_RECORD("pairwise_distance", pairwise_distance, x1, x2, p, eps, keepdim);
+  PLAIT_FUNCTION_IN(kFunctional, pairwise_distance,
+                    "pairwise_distance(x1, x2, p=2.0, eps=1e-6, keepdim=False)",
+                    "The `p`-norm of x1 - x2 + eps along the last axis.", x1, x2, p, eps, keepdim);
   return naming_errors("pairwise_distance", [&] {
     check_eps(eps);
     return linalg::vector_norm(widened_float(x1) - x2 + eps, -1, keepdim, p)
@@ -101,7 +107,10 @@ Tensor pairwise_distance(const Tensor& x1, const Tensor& x2, double p, double ep
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, std::string_view reduction,
                   double delta) {
-  PLAIT_RECORD("huber_loss", huber_loss, input, target, reduction, delta);
+  PLAIT_FUNCTION_IN(kFunctional, huber_loss,
+                    "huber_loss(input, target, reduction='mean', delta=1.0)",
+                    "Half the squared difference within `delta` of 0, and its tangents beyond.",
+                    input, target, reduction, delta);
   return reduced("huber_loss", reduction, [&] {
     if (!(delta > 0)) fail(ErrorKind::kValue, "delta must be positive, but is {}", delta);
     return compare(kHuber, input, target, delta, 1.0);
@@ -110,7 +119,10 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, std::string_view re
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, std::string_view reduction,
                       double beta) {
-  PLAIT_RECORD("smooth_l1_loss", smooth_l1_loss, input, target, reduction, beta);
+  PLAIT_FUNCTION_IN(
+      kFunctional, smooth_l1_loss, "smooth_l1_loss(input, target, reduction='mean', beta=1.0)",
+      "`huber_loss` over `beta`, which is its `delta`. With a `beta` of 0 it is `l1_loss`.", input,
+      target, reduction, beta);
   return reduced("smooth_l1_loss", reduction, [&] {
     if (!(beta >= 0)) fail(ErrorKind::kValue, "beta must not be negative, but is {}", beta);
     return beta == 0 ? l1_loss(input, target, "none")
@@ -120,7 +132,11 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, std::string_vie
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight,
                             std::string_view reduction) {
-  PLAIT_RECORD("binary_cross_entropy", binary_cross_entropy, input, target, weight, reduction);
+  PLAIT_FUNCTION_IN(kFunctional, binary_cross_entropy,
+                    "binary_cross_entropy(input, target, weight=None, reduction='mean')",
+                    "The loss of probabilities, of which one outside [0, 1] gives NaN. Logarithms "
+                    "count as at least -100. `binary_cross_entropy_with_logits` is more precise.",
+                    input, target, weight, reduction);
   return reduced("binary_cross_entropy", reduction, [&] {
     Tensor losses = compare(kProbabilityTerm, input, target);
     if (!weight.defined()) return losses;
@@ -131,7 +147,12 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Ten
 
 Tensor kl_div(const Tensor& input, const Tensor& target, std::string_view reduction,
               bool log_target) {
-  PLAIT_RECORD("kl_div", kl_div, input, target, reduction, log_target);
+  PLAIT_FUNCTION_IN(
+      kFunctional, kl_div, "kl_div(input, target, reduction='mean', log_target=False)",
+      "target * (log(target) - input). `input` holds log-probabilities, as does `target` with "
+      "`log_target`. The reduction 'batchmean' divides the sum by the batch's size, and so gives "
+      "the mean divergence; 'mean' divides by the number of elements.",
+      input, target, reduction, log_target);
   const bool is_batch_mean = reduction == "batchmean";
   Tensor loss = reduced("kl_div", is_batch_mean ? "sum" : reduction, [&] {
     return compare(log_target ? kLogDivergence : kDivergence, input, target);
@@ -141,8 +162,11 @@ Tensor kl_div(const Tensor& input, const Tensor& target, std::string_view reduct
 
 Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                              double margin, std::string_view reduction) {
-  PLAIT_RECORD("cosine_embedding_loss", cosine_embedding_loss, input1, input2, target, margin,
-               reduction);
+  PLAIT_FUNCTION_IN(
+      kFunctional, cosine_embedding_loss,
+      "cosine_embedding_loss(input1, input2, target, margin=0.0, reduction='mean')",
+      "1 - cosine where `target` is 1, max(cosine - margin, 0) where it is -1, and 0 elsewhere.",
+      input1, input2, target, margin, reduction);
   return reduced("cosine_embedding_loss", reduction, [&] {
     if (target.ndim() > 1 || input1.ndim() != target.ndim() + 1 || input2.ndim() != input1.ndim()) {
       fail(ErrorKind::kValue,
@@ -160,8 +184,10 @@ Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const T
 
 Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                            double margin, std::string_view reduction) {
-  PLAIT_RECORD("margin_ranking_loss", margin_ranking_loss, input1, input2, target, margin,
-               reduction);
+  PLAIT_FUNCTION_IN(kFunctional, margin_ranking_loss,
+                    "margin_ranking_loss(input1, input2, target, margin=0.0, reduction='mean')",
+                    "max(margin - target * (input1 - input2), 0).", input1, input2, target, margin,
+                    reduction);
   return reduced("margin_ranking_loss", reduction, [&] {
     check_equal_ndim(input1, input2, target);
     return hinge(margin - target * (widened_float(input1) - input2));
@@ -171,8 +197,13 @@ Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Ten
 Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative,
                            double margin, double p, double eps, bool swap,
                            std::string_view reduction) {
-  PLAIT_RECORD("triplet_margin_loss", triplet_margin_loss, anchor, positive, negative, margin, p,
-               eps, swap, reduction);
+  PLAIT_FUNCTION_IN(
+      kFunctional, triplet_margin_loss,
+      "triplet_margin_loss(anchor, positive, negative, margin=1.0, p=2.0, eps=1e-6, swap=False, "
+      "reduction='mean')",
+      "max(margin + d(anchor, positive) - d(anchor, negative), 0), where d is `pairwise_distance`. "
+      "With `swap`, the negative's distance is to the nearer of the two.",
+      anchor, positive, negative, margin, p, eps, swap, reduction);
   return reduced("triplet_margin_loss", reduction, [&] {
     if (!(margin > 0)) fail(ErrorKind::kValue, "margin must be positive, but is {}", margin);
     check_equal_ndim(anchor, positive, negative);

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "operator/loss/loss_reduction.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/loss.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/copy.h"
@@ -59,11 +60,15 @@ void check_factor(std::string_view name, const Tensor& factor, const Tensor& inp
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, std::string_view reduction) {
+  PLAIT_COMPOSITE_IN(kFunctional, mse_loss, "mse_loss(input, target, reduction='mean')",
+                     "The squared difference of two tensors of one shape; neither is broadcast.");
   const LossReduction parsed = parse_loss_reduction(kSquaredError.name, reduction);
   return reduce_losses(losses_of(kSquaredError, input, target), parsed);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, std::string_view reduction) {
+  PLAIT_COMPOSITE_IN(kFunctional, l1_loss, "l1_loss(input, target, reduction='mean')",
+                     "The absolute difference of two tensors of one shape; neither is broadcast.");
   const LossReduction parsed = parse_loss_reduction(kAbsoluteError.name, reduction);
   return reduce_losses(losses_of(kAbsoluteError, input, target), parsed);
 }
@@ -71,6 +76,12 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, std::string_view reduc
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const Tensor& weight, std::string_view reduction,
                                         const Tensor& pos_weight) {
+  PLAIT_COMPOSITE_IN(
+      kFunctional, binary_cross_entropy_with_logits,
+      "binary_cross_entropy_with_logits(input, target, weight=None, reduction='mean', "
+      "pos_weight=None)",
+      "The loss of sigmoid(input) against probabilities of the same shape, without overflow. "
+      "`weight` scales each element's loss and `pos_weight` its positive term.");
   const LossReduction parsed = parse_loss_reduction(kBinaryCrossEntropy.name, reduction);
   check_factor("weight", weight, input);
   check_factor("pos_weight", pos_weight, input);

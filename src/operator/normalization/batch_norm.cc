@@ -3,10 +3,10 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/ops/creation.h"
-#include "tensor/symbolic/record.h"
 
 namespace plait {
 namespace {
@@ -123,8 +123,15 @@ const Operator kBatchNorm({
 Tensor nn::functional::batch_norm(const Tensor& input, const Tensor& running_mean,
                                   const Tensor& running_var, const Tensor& weight,
                                   const Tensor& bias, bool training, double momentum, double eps) {
-  PLAIT_RECORD("batch_norm", nn::functional::batch_norm, input, running_mean, running_var, weight,
-               bias, training, momentum, eps);
+  PLAIT_FUNCTION_IN(
+      kFunctional, batch_norm,
+      "batch_norm(input, running_mean: Tensor | None, running_var: Tensor | None, weight=None, "
+      "bias=None, training=False, momentum=0.1, eps=1e-5)",
+      "Normalises each channel of an (N, C, ...) input.\n\n"
+      "In training it uses the batch's statistics, and moves the running ones, if given, towards "
+      "them by `momentum`. An empty or failed batch leaves them alone. Otherwise it uses the "
+      "running ones. Beside a 16-bit input, the other tensors may be float32.",
+      input, running_mean, running_var, weight, bias, training, momentum, eps);
   const bool has_running = running_mean.defined();
   if (has_running != running_var.defined()) {
     fail(ErrorKind::kValue, "batch_norm: give both running_mean and running_var, or neither");

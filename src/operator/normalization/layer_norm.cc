@@ -2,9 +2,9 @@
 
 #include "core/element.h"
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
-#include "tensor/symbolic/record.h"
 
 namespace plait {
 namespace {
@@ -71,8 +71,11 @@ const Operator kLayerNorm({
 
 Tensor nn::functional::layer_norm(const Tensor& input, const Shape& normalized_shape,
                                   const Tensor& weight, const Tensor& bias, double eps) {
-  PLAIT_RECORD("layer_norm", nn::functional::layer_norm, input, normalized_shape, weight, bias,
-               eps);
+  PLAIT_FUNCTION_IN(kFunctional, layer_norm,
+                    "layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5)",
+                    "Normalises over the last axes, whose lengths are `normalized_shape`. Beside a "
+                    "16-bit input, `weight` and `bias` may be float32.",
+                    input, normalized_shape, weight, bias, eps);
   return invoke(kLayerNorm, {input, weight, bias}, LayerNormAttrs{normalized_shape, eps})[0];
 }
 

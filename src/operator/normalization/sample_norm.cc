@@ -8,12 +8,13 @@
 #include "operator/elementwise/widened_float.h"
 #include "operator/normalization/normalization.h"
 #include "plait/autograd.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/ops/decomposition.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -73,7 +74,11 @@ void follow_instances(const Tensor& input, const Tensor& running_mean, const Ten
 
 Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& weight,
                   const Tensor& bias, double eps) {
-  PLAIT_RECORD("group_norm", group_norm, input, num_groups, weight, bias, eps);
+  PLAIT_FUNCTION_IN(kFunctional, group_norm,
+                    "group_norm(input, num_groups, weight=None, bias=None, eps=1e-5)",
+                    "Normalises each of `num_groups` runs of channels in each sample of an (N, C, "
+                    "...) input. `weight` and `bias` have a value for each channel.",
+                    input, num_groups, weight, bias, eps);
   return naming_errors("group_norm", [&] {
     if (input.ndim() < 2 || num_groups < 1 || input.shape(1).value() % num_groups != 0) {
       fail(ErrorKind::kValue,
@@ -88,8 +93,13 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
 Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                      const Tensor& weight, const Tensor& bias, bool use_input_stats,
                      double momentum, double eps) {
-  PLAIT_RECORD("instance_norm", instance_norm, input, running_mean, running_var, weight, bias,
-               use_input_stats, momentum, eps);
+  PLAIT_FUNCTION_IN(kFunctional, instance_norm,
+                    "instance_norm(input, running_mean=None, running_var=None, weight=None, "
+                    "bias=None, use_input_stats=True, momentum=0.1, eps=1e-5)",
+                    "Normalises each channel of each sample of an (N, C, ...) input.\n\n"
+                    "With `use_input_stats` it moves the running statistics, if given, towards the "
+                    "samples' average ones by `momentum`. Otherwise it normalises by them.",
+                    input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps);
   return naming_errors("instance_norm", [&] {
     if (running_mean.defined() != running_var.defined() ||
         (!use_input_stats && !running_mean.defined())) {
@@ -112,7 +122,12 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
 
 Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
                 std::optional<double> eps) {
-  PLAIT_RECORD("rms_norm", rms_norm, input, normalized_shape, weight, eps);
+  PLAIT_FUNCTION_IN(kFunctional, rms_norm,
+                    "rms_norm(input, normalized_shape, weight=None, eps=None)",
+                    "Divides by the root of the mean square over the last axes, whose lengths are "
+                    "`normalized_shape`. By default `eps` is the machine epsilon of float64 for "
+                    "that dtype, and of float32 for others.",
+                    input, normalized_shape, weight, eps);
   return naming_errors("rms_norm", [&] {
     const int first_axis = input.ndim() - normalized_shape.ndim();
     if (normalized_shape.empty() || first_axis < 0 ||
@@ -134,7 +149,9 @@ Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor
 }
 
 Tensor normalize(const Tensor& input, double p, const Axes& dim, double eps) {
-  PLAIT_RECORD("normalize", normalize, input, p, dim, eps);
+  PLAIT_FUNCTION_IN(kFunctional, normalize, "normalize(input, p=2.0, dim=1, eps=1e-12)",
+                    "Divides by the `p`-norm along `dim`, or by `eps` if that is more.", input, p,
+                    dim, eps);
   return naming_errors("normalize", [&] {
     check_eps(eps);
     const Tensor wide = widened_float(input);

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "operator/convolution/image_arguments.h"
+#include "operator/convolution/size_arguments.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/pooling.h"
 
@@ -209,15 +210,20 @@ namespace nn::functional {
 
 Tensor max_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> stride,
                   Size2 padding, Size2 dilation, bool ceil_mode) {
-  PLAIT_RECORD("max_pool2d", max_pool2d, input, kernel_size, stride, padding, dilation, ceil_mode);
+  PLAIT_FUNCTION_IN(
+      kNowhere, max_pool2d,
+      "max_pool2d(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False)", "",
+      input, kernel_size, stride, padding, dilation, ceil_mode);
   return pool(kMaxPool, input, sliding(kernel_size, stride, padding, dilation, ceil_mode));
 }
 
 std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, Size2 kernel_size,
                                                   std::optional<Size2> stride, Size2 padding,
                                                   Size2 dilation, bool ceil_mode) {
-  PLAIT_RECORD("max_pool2d_with_indices", max_pool2d_with_indices, input, kernel_size, stride,
-               padding, dilation, ceil_mode);
+  PLAIT_FUNCTION_IN(kNowhere, max_pool2d_with_indices,
+                    "max_pool2d_with_indices(input, kernel_size, stride=None, padding=0, "
+                    "dilation=1, ceil_mode=False)",
+                    "", input, kernel_size, stride, padding, dilation, ceil_mode);
   return pool_with_indices(kMaxPool, input,
                            sliding(kernel_size, stride, padding, dilation, ceil_mode));
 }
@@ -225,8 +231,13 @@ std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, Size2 ker
 Tensor avg_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> stride,
                   Size2 padding, bool ceil_mode, bool count_include_pad,
                   std::optional<std::int64_t> divisor_override) {
-  PLAIT_RECORD("avg_pool2d", avg_pool2d, input, kernel_size, stride, padding, ceil_mode,
-               count_include_pad, divisor_override);
+  PLAIT_FUNCTION_IN(kFunctional, avg_pool2d,
+                    "avg_pool2d(input, kernel_size, stride=None, padding=0, ceil_mode=False, "
+                    "count_include_pad=True, divisor_override=None)",
+                    "The mean of each window, or its sum over `divisor_override`. `stride` "
+                    "defaults to `kernel_size`.",
+                    input, kernel_size, stride, padding, ceil_mode, count_include_pad,
+                    divisor_override);
   PoolingAttrs attrs = sliding(kernel_size, stride, padding, 1, ceil_mode);
   attrs.count_include_pad = count_include_pad;
   attrs.divisor = divisor_override;
@@ -234,18 +245,20 @@ Tensor avg_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> s
 }
 
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size) {
-  PLAIT_RECORD("adaptive_avg_pool2d", adaptive_avg_pool2d, input, output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_avg_pool2d, "adaptive_avg_pool2d(input, output_size)", "",
+                    input, output_size);
   return pool(kAdaptiveAvgPool, input, {.adaptive_size = output_size});
 }
 
 Tensor adaptive_max_pool2d(const Tensor& input, Size2 output_size) {
-  PLAIT_RECORD("adaptive_max_pool2d", adaptive_max_pool2d, input, output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool2d, "adaptive_max_pool2d(input, output_size)", "",
+                    input, output_size);
   return pool(kAdaptiveMaxPool, input, {.adaptive_size = output_size});
 }
 
 std::pair<Tensor, Tensor> adaptive_max_pool2d_with_indices(const Tensor& input, Size2 output_size) {
-  PLAIT_RECORD("adaptive_max_pool2d_with_indices", adaptive_max_pool2d_with_indices, input,
-               output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool2d_with_indices,
+                    "adaptive_max_pool2d_with_indices(input, output_size)", "", input, output_size);
   return pool_with_indices(kAdaptiveMaxPool, input, {.adaptive_size = output_size});
 }
 

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "operator/convolution/image.h"
 #include "operator/convolution/spatial.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/pooling.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
@@ -113,7 +114,10 @@ Pooled adaptive(std::string_view kind, int axes, const Tensor& input, const Size
 
 Tensor max_pool1d(const Tensor& input, const Sizes& kernel_size, const std::optional<Sizes>& stride,
                   const Sizes& padding, const Sizes& dilation, bool ceil_mode) {
-  PLAIT_RECORD("max_pool1d", max_pool1d, input, kernel_size, stride, padding, dilation, ceil_mode);
+  PLAIT_FUNCTION_IN(
+      kNowhere, max_pool1d,
+      "max_pool1d(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False)", "",
+      input, kernel_size, stride, padding, dilation, ceil_mode);
   return maxima<max_pool2d>(1, input, kernel_size, stride, padding, dilation, ceil_mode).first;
 }
 
@@ -121,8 +125,10 @@ std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, const Siz
                                                   const std::optional<Sizes>& stride,
                                                   const Sizes& padding, const Sizes& dilation,
                                                   bool ceil_mode) {
-  PLAIT_RECORD("max_pool1d_with_indices", max_pool1d_with_indices, input, kernel_size, stride,
-               padding, dilation, ceil_mode);
+  PLAIT_FUNCTION_IN(kNowhere, max_pool1d_with_indices,
+                    "max_pool1d_with_indices(input, kernel_size, stride=None, padding=0, "
+                    "dilation=1, ceil_mode=False)",
+                    "", input, kernel_size, stride, padding, dilation, ceil_mode);
   return maxima<max_pool2d_with_indices>(1, input, kernel_size, stride, padding, dilation,
                                          ceil_mode);
 }
@@ -130,33 +136,41 @@ std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, const Siz
 Tensor avg_pool1d(const Tensor& input, const Sizes& kernel_size, const std::optional<Sizes>& stride,
                   const Sizes& padding, bool ceil_mode, bool count_include_pad,
                   std::optional<std::int64_t> divisor_override) {
-  PLAIT_RECORD("avg_pool1d", avg_pool1d, input, kernel_size, stride, padding, ceil_mode,
-               count_include_pad, divisor_override);
+  PLAIT_FUNCTION_IN(kFunctional, avg_pool1d,
+                    "avg_pool1d(input, kernel_size, stride=None, padding=0, ceil_mode=False, "
+                    "count_include_pad=True, divisor_override=None)",
+                    "As `avg_pool2d`, with this many spatial axes.", input, kernel_size, stride,
+                    padding, ceil_mode, count_include_pad, divisor_override);
   return averages(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
                   divisor_override)
       .first;
 }
 
 Tensor adaptive_avg_pool1d(const Tensor& input, const Sizes& output_size) {
-  PLAIT_RECORD("adaptive_avg_pool1d", adaptive_avg_pool1d, input, output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_avg_pool1d, "adaptive_avg_pool1d(input, output_size)", "",
+                    input, output_size);
   return adaptive<adaptive_avg_pool2d>("adaptive_avg", 1, input, output_size).first;
 }
 
 Tensor adaptive_max_pool1d(const Tensor& input, const Sizes& output_size) {
-  PLAIT_RECORD("adaptive_max_pool1d", adaptive_max_pool1d, input, output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool1d, "adaptive_max_pool1d(input, output_size)", "",
+                    input, output_size);
   return adaptive<adaptive_max_pool2d>("adaptive_max", 1, input, output_size).first;
 }
 
 std::pair<Tensor, Tensor> adaptive_max_pool1d_with_indices(const Tensor& input,
                                                            const Sizes& output_size) {
-  PLAIT_RECORD("adaptive_max_pool1d_with_indices", adaptive_max_pool1d_with_indices, input,
-               output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool1d_with_indices,
+                    "adaptive_max_pool1d_with_indices(input, output_size)", "", input, output_size);
   return adaptive<adaptive_max_pool2d_with_indices>("adaptive_max", 1, input, output_size);
 }
 
 Tensor max_pool3d(const Tensor& input, const Sizes& kernel_size, const std::optional<Sizes>& stride,
                   const Sizes& padding, const Sizes& dilation, bool ceil_mode) {
-  PLAIT_RECORD("max_pool3d", max_pool3d, input, kernel_size, stride, padding, dilation, ceil_mode);
+  PLAIT_FUNCTION_IN(
+      kNowhere, max_pool3d,
+      "max_pool3d(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False)", "",
+      input, kernel_size, stride, padding, dilation, ceil_mode);
   return maxima<max_pool2d>(3, input, kernel_size, stride, padding, dilation, ceil_mode).first;
 }
 
@@ -164,8 +178,10 @@ std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, const Siz
                                                   const std::optional<Sizes>& stride,
                                                   const Sizes& padding, const Sizes& dilation,
                                                   bool ceil_mode) {
-  PLAIT_RECORD("max_pool3d_with_indices", max_pool3d_with_indices, input, kernel_size, stride,
-               padding, dilation, ceil_mode);
+  PLAIT_FUNCTION_IN(kNowhere, max_pool3d_with_indices,
+                    "max_pool3d_with_indices(input, kernel_size, stride=None, padding=0, "
+                    "dilation=1, ceil_mode=False)",
+                    "", input, kernel_size, stride, padding, dilation, ceil_mode);
   return maxima<max_pool2d_with_indices>(3, input, kernel_size, stride, padding, dilation,
                                          ceil_mode);
 }
@@ -173,27 +189,32 @@ std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, const Siz
 Tensor avg_pool3d(const Tensor& input, const Sizes& kernel_size, const std::optional<Sizes>& stride,
                   const Sizes& padding, bool ceil_mode, bool count_include_pad,
                   std::optional<std::int64_t> divisor_override) {
-  PLAIT_RECORD("avg_pool3d", avg_pool3d, input, kernel_size, stride, padding, ceil_mode,
-               count_include_pad, divisor_override);
+  PLAIT_FUNCTION_IN(kFunctional, avg_pool3d,
+                    "avg_pool3d(input, kernel_size, stride=None, padding=0, ceil_mode=False, "
+                    "count_include_pad=True, divisor_override=None)",
+                    "As `avg_pool2d`, with this many spatial axes.", input, kernel_size, stride,
+                    padding, ceil_mode, count_include_pad, divisor_override);
   return averages(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
                   divisor_override)
       .first;
 }
 
 Tensor adaptive_avg_pool3d(const Tensor& input, const Sizes& output_size) {
-  PLAIT_RECORD("adaptive_avg_pool3d", adaptive_avg_pool3d, input, output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_avg_pool3d, "adaptive_avg_pool3d(input, output_size)", "",
+                    input, output_size);
   return adaptive<adaptive_avg_pool2d>("adaptive_avg", 3, input, output_size).first;
 }
 
 Tensor adaptive_max_pool3d(const Tensor& input, const Sizes& output_size) {
-  PLAIT_RECORD("adaptive_max_pool3d", adaptive_max_pool3d, input, output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool3d, "adaptive_max_pool3d(input, output_size)", "",
+                    input, output_size);
   return adaptive<adaptive_max_pool2d>("adaptive_max", 3, input, output_size).first;
 }
 
 std::pair<Tensor, Tensor> adaptive_max_pool3d_with_indices(const Tensor& input,
                                                            const Sizes& output_size) {
-  PLAIT_RECORD("adaptive_max_pool3d_with_indices", adaptive_max_pool3d_with_indices, input,
-               output_size);
+  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool3d_with_indices,
+                    "adaptive_max_pool3d_with_indices(input, output_size)", "", input, output_size);
   return adaptive<adaptive_max_pool2d_with_indices>("adaptive_max", 3, input, output_size);
 }
 

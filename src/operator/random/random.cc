@@ -6,10 +6,11 @@
 #include "core/fail.h"
 #include "operator/creation/creation.h"
 #include "operator/elementwise/elementwise.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/dropout.h"
 #include "plait/ops/random.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -102,26 +103,36 @@ void check_integer_dtype(std::string_view caller, const TensorOptions& options, 
 }  // namespace
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
-  PLAIT_RECORD("rand", rand, shape, options);
+  PLAIT_FUNCTION_IN(kPlait, rand, "rand(shape, *, dtype=None, device=None, requires_grad=False)",
+                    "Uniform values in [0, 1), in float32 by default.", shape, options);
   return random_floats(kRand, shape, options);
 }
+
 Tensor randn(const Shape& shape, const TensorOptions& options) {
-  PLAIT_RECORD("randn", randn, shape, options);
+  PLAIT_FUNCTION_IN(kPlait, randn, "randn(shape, *, dtype=None, device=None, requires_grad=False)",
+                    "Normal values with mean 0 and variance 1, in float32 by default.", shape,
+                    options);
   return random_floats(kRandn, shape, options);
 }
 
 Tensor rand_like(const Tensor& x, std::optional<DType> dtype) {
-  PLAIT_RECORD("rand_like", rand_like, x, dtype);
+  PLAIT_FUNCTION_IN(kPlait, rand_like, "rand_like(x, *, dtype=None)",
+                    "`rand` with the shape, device and layout of x.", x, dtype);
   return random_floats_like(kRand, x, dtype);
 }
+
 Tensor randn_like(const Tensor& x, std::optional<DType> dtype) {
-  PLAIT_RECORD("randn_like", randn_like, x, dtype);
+  PLAIT_FUNCTION_IN(kPlait, randn_like, "randn_like(x, *, dtype=None)",
+                    "`randn` with the shape, device and layout of x.", x, dtype);
   return random_floats_like(kRandn, x, dtype);
 }
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
-  PLAIT_RECORD("randint", randint, low, high, shape, options);
+  PLAIT_FUNCTION_IN(kPlait, randint,
+                    "randint(low, high, shape, *, dtype=None, device=None, requires_grad=False)",
+                    "Integers in [low, high), all equally likely, in int64 by default.", low, high,
+                    shape, options);
   if (low >= high) {
     fail(ErrorKind::kValue, "randint: low, {}, must be less than high, {}", low, high);
   }
@@ -131,7 +142,9 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
 }
 
 Tensor randperm(Dim n, const TensorOptions& options) {
-  PLAIT_RECORD("randperm", randperm, n, options);
+  PLAIT_FUNCTION_IN(
+      kPlait, randperm, "randperm(n, *, dtype=None, device=None, requires_grad=False)",
+      "The integers from 0 to n - 1 in a random order, in int64 by default.", n, options);
   if (options.dtype)
     check_integer_dtype("randperm", options, 0, std::max<std::int64_t>(n.value_or(0) - 1, 0));
   const Device host = options.device.is_cpu() ? options.device : Device();
@@ -143,7 +156,10 @@ Tensor nn::functional::dropout(const Tensor& input, double p, bool training) {
     fail(ErrorKind::kValue, "dropout: the probability must lie in [0, 1], got {}", p);
   }
   if (!training || p == 0) return input;
-  PLAIT_RECORD("dropout", nn::functional::dropout, input, p, training);
+  PLAIT_FUNCTION_IN(
+      kFunctional, dropout, "dropout(input, p=0.5, training=True)",
+      "In training, multiplies each element by 0 with probability p, and otherwise by 1 / (1 - p).",
+      input, p, training);
   if (!is_floating(input.dtype())) {
     fail(ErrorKind::kType, "dropout: needs a floating dtype; received {}", describe(input));
   }

@@ -6,13 +6,14 @@
 #include "core/fail.h"
 #include "operator/linalg/matmul.h"
 #include "plait/autocast.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/linear.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace recurrence {
@@ -204,13 +205,17 @@ TensorList sweep(TensorList inputs, const RecurrenceAttrs& attrs) {
 
 TensorList lstm_sweep(const Tensor& projected, const Tensor& weight, const Tensor& hidden,
                       const Tensor& cell, const Tensor& active, bool is_reversed) {
-  PLAIT_RECORD("lstm_sweep", lstm_sweep, projected, weight, hidden, cell, active, is_reversed);
+  PLAIT_FUNCTION_IN(kNowhere, lstm_sweep,
+                    "lstm_sweep(projected, weight, hidden, cell, active, is_reversed)", "",
+                    projected, weight, hidden, cell, active, is_reversed);
   return recurrence::sweep({weight, active, projected, {}, hidden, cell}, {true, is_reversed});
 }
 
 TensorList gru_sweep(const Tensor& projected, const Tensor& weight, const Tensor& bias,
                      const Tensor& hidden, const Tensor& active, bool is_reversed) {
-  PLAIT_RECORD("gru_sweep", gru_sweep, projected, weight, bias, hidden, active, is_reversed);
+  PLAIT_FUNCTION_IN(kNowhere, gru_sweep,
+                    "gru_sweep(projected, weight, bias, hidden, active, is_reversed)", "",
+                    projected, weight, bias, hidden, active, is_reversed);
   return recurrence::sweep({weight, active, projected, bias, hidden, {}}, {false, is_reversed});
 }
 

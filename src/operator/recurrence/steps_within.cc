@@ -1,11 +1,12 @@
 #include "core/fail.h"
 #include "operator/recurrence/recurrence.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -53,7 +54,7 @@ const Operator kStepsWithin({
 }  // namespace
 
 Tensor steps_within(const Tensor& lengths, Dim steps) {
-  PLAIT_RECORD("steps_within", steps_within, lengths, steps);
+  PLAIT_FUNCTION_IN(kNowhere, steps_within, "steps_within(lengths, steps)", "", lengths, steps);
   if (!is_integer(lengths.dtype()) || lengths.ndim() != 1) {
     fail(is_integer(lengths.dtype()) ? ErrorKind::kValue : ErrorKind::kType,
          "lengths must be a vector of integers; received {}", describe(lengths));

@@ -4,13 +4,14 @@
 
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
 #include "tensor/autocast.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -214,50 +215,75 @@ LineExtents reduction_extents(const KernelCall& call) {
 }
 
 Tensor sum(const Tensor& x, const Axes& axis, bool keepdims) {
-  PLAIT_RECORD("sum", sum, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kNowhere, sum, "sum(x, axis=None, *, keepdims=False)", "", x, axis, keepdims);
   return reduce(kSum, Reducer::kSum, x, axis, keepdims);
 }
+
 Tensor prod(const Tensor& x, const Axes& axis, bool keepdims) {
-  PLAIT_RECORD("prod", prod, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kNowhere, prod, "prod(x, axis=None, *, keepdims=False)", "", x, axis, keepdims);
   return reduce(kProd, Reducer::kProd, x, axis, keepdims);
 }
+
 Tensor mean(const Tensor& x, const Axes& axis, bool keepdims) {
-  PLAIT_RECORD("mean", mean, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, mean, "mean(x, axis=None, *, keepdims=False)",
+                    "The mean over some axes, or all. Integers and bools give float32.", x, axis,
+                    keepdims);
   return reduce(kMean, Reducer::kMean, x, axis, keepdims);
 }
+
 Tensor max(const Tensor& x, const Axes& axis, bool keepdims) {
-  PLAIT_RECORD("max", max, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, max, "max(x, axis=None, *, keepdims=False)",
+                    "The largest value. NaN wins, and tied elements share the gradient equally.", x,
+                    axis, keepdims);
   return reduce(kMax, Reducer::kMax, x, axis, keepdims);
 }
+
 Tensor min(const Tensor& x, const Axes& axis, bool keepdims) {
-  PLAIT_RECORD("min", min, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, min, "min(x, axis=None, *, keepdims=False)",
+                    "The smallest value. NaN wins, and tied elements share the gradient equally.",
+                    x, axis, keepdims);
   return reduce(kMin, Reducer::kMin, x, axis, keepdims);
 }
 
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> axis, bool keepdims) {
-  PLAIT_RECORD("argmax", argmax, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, argmax, "argmax(x, axis=None, *, keepdims=False)",
+                    "The first place of the largest value, or of a NaN. With no axis it counts in "
+                    "row-major order.",
+                    x, axis, keepdims);
   return arg_reduce(kArgMax, Reducer::kArgMax, x, axis, keepdims);
 }
+
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis, bool keepdims) {
-  PLAIT_RECORD("argmin", argmin, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, argmin, "argmin(x, axis=None, *, keepdims=False)",
+                    "The first place of the smallest value, or of a NaN. With no axis it counts in "
+                    "row-major order.",
+                    x, axis, keepdims);
   return arg_reduce(kArgMin, Reducer::kArgMin, x, axis, keepdims);
 }
 
 Tensor any(const Tensor& x, const Axes& axis, bool keepdims) {
+  PLAIT_COMPOSITE_IN(kPlaitAndMethod, any, "any(x, axis=None, *, keepdims=False)",
+                     "True if any element is non-zero.");
   return sum(x.astype(bool_), sorted_axes("any", x, axis), keepdims) != 0;
 }
+
 Tensor all(const Tensor& x, const Axes& axis, bool keepdims) {
+  PLAIT_COMPOSITE_IN(kPlaitAndMethod, all, "all(x, axis=None, *, keepdims=False)",
+                     "True if every element is non-zero.");
   return sum(logical_not(x), sorted_axes("all", x, axis), keepdims) == 0;
 }
 
 Tensor var(const Tensor& x, const Axes& axis, bool keepdims, double correction) {
-  PLAIT_RECORD("var", var, x, axis, keepdims, correction);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, var, "var(x, axis=None, *, keepdims=False, correction=0.0)",
+                    "The variance. Its divisor is the count less `correction`.", x, axis, keepdims,
+                    correction);
   return wide_variance("var", x, axis, keepdims, correction)
       .astype(reduced_dtype(Reducer::kMean, x.dtype()));
 }
 
 Tensor stddev(const Tensor& x, const Axes& axis, bool keepdims, double correction) {
-  PLAIT_RECORD("std", stddev, x, axis, keepdims, correction);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, stddev, "std(x, axis=None, *, keepdims=False, correction=0.0)",
+                    "The square root of `var`.", x, axis, keepdims, correction);
   const Tensor variance = wide_variance("std", x, axis, keepdims, correction);
   // Equal values get a gradient of 0, where the root's own would be 0 times infinity.
   const Tensor is_flat = variance == 0;
@@ -266,7 +292,8 @@ Tensor stddev(const Tensor& x, const Axes& axis, bool keepdims, double correctio
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axis, bool keepdims) {
-  PLAIT_RECORD("logsumexp", logsumexp, x, axis, keepdims);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, logsumexp, "logsumexp(x, axis=None, *, keepdims=False)",
+                    "log(sum(exp(x))), without overflow.", x, axis, keepdims);
   const Ints axes = sorted_axes("logsumexp", x, axis);
   const Tensor wide = widened(x);
   const DType dtype = autocast(reduced_dtype(Reducer::kMean, x.dtype()), Autocast::kFloat32);

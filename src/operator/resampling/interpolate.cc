@@ -8,13 +8,14 @@
 
 #include "core/fail.h"
 #include "operator/resampling/blend.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/pooling.h"
 #include "plait/nn/functional/pooling_nd.h"
 #include "plait/nn/functional/resampling.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -202,8 +203,10 @@ Tensor resample(const Tensor& input, const Ints& lengths, const std::vector<doub
 Tensor resize(const Tensor& input, const Shape& size, const std::vector<double>& scale_factor,
               std::string_view mode, std::optional<bool> align_corners,
               bool recompute_scale_factor) {
-  PLAIT_RECORD("interpolate", resize, input, size, scale_factor, mode, align_corners,
-               recompute_scale_factor);
+  PLAIT_FUNCTION_IN(kNowhere, resize,
+                    "interpolate(input, size=(), scale_factor=(), mode='nearest', "
+                    "align_corners=None, recompute_scale_factor=False)",
+                    "", input, size, scale_factor, mode, align_corners, recompute_scale_factor);
   return naming_errors("interpolate", [&] {
     const Mode chosen = mode_named(mode);
     check_input(input, chosen);

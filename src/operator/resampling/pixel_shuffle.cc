@@ -1,8 +1,9 @@
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/resampling.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/copy.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -39,7 +40,10 @@ Tensor rearranged(const Tensor& input, Shape parts, const Ints& order, Dim chann
 }  // namespace
 
 Tensor pixel_shuffle(const Tensor& input, std::int64_t upscale_factor) {
-  PLAIT_RECORD("pixel_shuffle", pixel_shuffle, input, upscale_factor);
+  PLAIT_FUNCTION_IN(
+      kFunctional, pixel_shuffle, "pixel_shuffle(input, upscale_factor)",
+      "From (..., channels * r * r, height, width) to (..., channels, height * r, width * r).",
+      input, upscale_factor);
   return naming_errors("pixel_shuffle", [&] {
     check_images(input, upscale_factor);
     const Dim factor = upscale_factor;
@@ -52,7 +56,8 @@ Tensor pixel_shuffle(const Tensor& input, std::int64_t upscale_factor) {
 }
 
 Tensor pixel_unshuffle(const Tensor& input, std::int64_t downscale_factor) {
-  PLAIT_RECORD("pixel_unshuffle", pixel_unshuffle, input, downscale_factor);
+  PLAIT_FUNCTION_IN(kFunctional, pixel_unshuffle, "pixel_unshuffle(input, downscale_factor)",
+                    "The inverse of `pixel_shuffle`.", input, downscale_factor);
   return naming_errors("pixel_unshuffle", [&] {
     check_images(input, downscale_factor);
     const Dim factor = downscale_factor;

@@ -3,9 +3,10 @@
 #include "backend/cpu/copy.h"
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -59,14 +60,15 @@ Tensor concat_in_order(const TensorList& arrays, int axis, const AxisOrder& orde
 }
 
 Tensor concat(const TensorList& arrays, std::int64_t axis) {
-  PLAIT_RECORD("concat", concat, arrays, axis);
+  PLAIT_FUNCTION_IN(kNowhere, concat, "concat(arrays, axis=0)", "", arrays, axis);
   if (arrays.empty()) fail(ErrorKind::kValue, "concat: needs at least one tensor");
   const int resolved = axis_of("concat", arrays[0], axis);
   return concat_in_order(arrays, resolved, memory_order(arrays[0]));
 }
 
 Tensor stack(const TensorList& arrays, std::int64_t axis) {
-  PLAIT_RECORD("stack", stack, arrays, axis);
+  PLAIT_FUNCTION_IN(kPlait, stack, "stack(arrays, axis=0)",
+                    "Joins tensors of one shape along a new axis.", arrays, axis);
   if (arrays.empty()) fail(ErrorKind::kValue, "stack: needs at least one tensor");
   const int resolved =
       naming_errors("stack", [&] { return resolve_axis(axis, arrays[0].ndim() + 1); });
@@ -82,6 +84,8 @@ Tensor stack(const TensorList& arrays, std::int64_t axis) {
 }
 
 Tensor tile(const Tensor& x, const Shape& repetitions) {
+  PLAIT_COMPOSITE_IN(kPlait, tile, "tile(x, repetitions)",
+                     "Copies of x, side by side along each axis.");
   Shape spaced;
   Shape repeated;
   Shape merged;

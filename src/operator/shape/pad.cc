@@ -7,12 +7,13 @@
 #include "core/listing.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/concat.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/padding.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/rearranging.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait {
 namespace {
@@ -117,7 +118,9 @@ Tensor explaining_errors(const Tensor& x, const Shape& widths, const Body& body)
 }  // namespace
 
 Tensor pad(const Tensor& x, const Shape& widths, std::string_view mode, Scalar value) {
-  PLAIT_RECORD("pad", pad, x, widths, mode, value);
+  PLAIT_FUNCTION_IN(kCore, pad, "pad(x, widths, mode='constant', value=0)",
+                    "`plait.pad`, with two widths for each axis in one flat sequence.", x, widths,
+                    mode, value);
   return explaining_errors(x, widths, [&] {
     if (widths.ndim() != 2 * x.ndim()) fail(ErrorKind::kValue, "each axis needs two widths");
     if (std::ranges::any_of(widths, &Dim::is_negative))
@@ -128,7 +131,8 @@ Tensor pad(const Tensor& x, const Shape& widths, std::string_view mode, Scalar v
 
 Tensor nn::functional::pad(const Tensor& input, const Shape& widths, std::string_view mode,
                            std::optional<Scalar> value) {
-  PLAIT_RECORD("pad_last_axes", nn::functional::pad, input, widths, mode, value);
+  PLAIT_FUNCTION_IN(kNowhere, pad, "pad_last_axes(input, pad, mode='constant', value=None)", "",
+                    input, widths, mode, value);
   return explaining_errors(input, widths, [&] {
     const Fill fill = fill_named(mode, kPyTorchModes);
     if (widths.ndim() % 2 != 0 || widths.ndim() > 2 * input.ndim()) {

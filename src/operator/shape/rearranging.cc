@@ -1,13 +1,14 @@
 #include "plait/ops/rearranging.h"
 
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/cumulative.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/reduction.h"
 #include "plait/ops/sorting.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -22,7 +23,10 @@ Tensor rolled(const Tensor& x, int axis, std::int64_t shift) {
 }  // namespace
 
 Tensor roll(const Tensor& x, const Ints& shift, const std::optional<Ints>& axis) {
-  PLAIT_RECORD("roll", roll, x, shift, axis);
+  PLAIT_FUNCTION_IN(kPlait, roll, "roll(x, shift, axis=None)",
+                    "Moves elements towards the end of some axes, and those that fall off to the "
+                    "start. Without an axis, x counts as flattened.",
+                    x, shift, axis);
   return naming_errors("roll", [&] {
     const Ints axes = axis.value_or(Ints{0});
     if (shift.size() != 1 && shift.size() != axes.size()) {
@@ -69,7 +73,9 @@ Tensor repeat(const Tensor& x, const Tensor& repeats, std::optional<std::int64_t
 }
 
 Tensor diagonal(const Tensor& x, std::int64_t offset) {
-  PLAIT_RECORD("diagonal", diagonal, x, offset);
+  PLAIT_FUNCTION_IN(kLinalg, diagonal, "diagonal(x, *, offset=0)",
+                    "A copy of the main diagonal of each matrix, or of the one `offset` above it.",
+                    x, offset);
   return naming_errors("diagonal", [&] {
     if (x.ndim() < 2) fail(ErrorKind::kValue, "needs at least 2 axes; received {}", describe(x));
     const Tensor part =
@@ -83,6 +89,8 @@ Tensor diagonal(const Tensor& x, std::int64_t offset) {
 }
 
 TensorList broadcast_arrays(const TensorList& arrays) {
+  PLAIT_COMPOSITE_IN(kPlait, broadcast_arrays, "broadcast_arrays(*arrays)",
+                     "Views in the shape that they all broadcast to.");
   return naming_errors("broadcast_arrays", [&] {
     Shape shape;
     for (const Tensor& array : arrays) shape = broadcast_shapes(shape, array.shape());
@@ -93,6 +101,9 @@ TensorList broadcast_arrays(const TensorList& arrays) {
 }
 
 TensorList meshgrid(const TensorList& arrays, std::string_view indexing) {
+  PLAIT_COMPOSITE_IN(kPlait, meshgrid, "meshgrid(*arrays, indexing='xy')",
+                     "Views that spread each vector over the grid of them all. With 'ij' the axes "
+                     "are in the order of the vectors, and with 'xy' the first two are swapped.");
   return naming_errors("meshgrid", [&] {
     if (indexing != "xy" && indexing != "ij") {
       fail(ErrorKind::kValue, "the indexing is 'xy' or 'ij', not '{:.80}'", indexing);

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/copy.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -115,12 +116,14 @@ Ints resolved(std::string_view caller, const Axes& axes, int ndim) {
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
-  PLAIT_RECORD("reshape", reshape, x, shape);
+  PLAIT_FUNCTION_IN(kNowhere, reshape, "reshape(x, shape)", "", x, shape);
   return invoke(kReshape, {x}, ShapeAttrs{shape})[0];
 }
 
 Tensor flatten(const Tensor& x, std::int64_t start, std::int64_t end) {
-  PLAIT_RECORD("flatten", flatten, x, start, end);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, flatten, "flatten(x, start=0, end=-1)",
+                    "Merges the axes from `start` to `end`, both included, as `reshape` would.", x,
+                    start, end);
   const int ndim = std::max(x.ndim(), 1);
   const auto first = static_cast<int>(resolved("flatten", start, ndim)[0]);
   const auto last = static_cast<int>(resolved("flatten", end, ndim)[0]);
@@ -134,14 +137,16 @@ Tensor flatten(const Tensor& x, std::int64_t start, std::int64_t end) {
 }
 
 Tensor expand_dims(const Tensor& x, std::int64_t axis) {
-  PLAIT_RECORD("expand_dims", expand_dims, x, axis);
+  PLAIT_FUNCTION_IN(kPlait, expand_dims, "expand_dims(x, axis=0)",
+                    "A view with a new axis of length 1.", x, axis);
   Shape shape = x.shape();
   shape.insert(shape.begin() + resolved("expand_dims", axis, x.ndim() + 1)[0], 1);
   return reshape(x, shape);
 }
 
 Tensor squeeze(const Tensor& x, const std::optional<Axes>& axis) {
-  PLAIT_RECORD("squeeze", squeeze, x, axis);
+  PLAIT_FUNCTION_IN(kPlaitAndMethod, squeeze, "squeeze(x, axis=None)",
+                    "A view without axes of length 1: those named, or all of them.", x, axis);
   const Ints axes = resolved("squeeze", axis.value_or(Axes()), x.ndim());
   Shape shape;
   for (int i = 0; i < x.ndim(); ++i) {
@@ -155,11 +160,14 @@ Tensor squeeze(const Tensor& x, const std::optional<Axes>& axis) {
 }
 
 Tensor permute_dims(const Tensor& x, const Ints& axes) {
-  PLAIT_RECORD("permute_dims", permute_dims, x, axes);
+  PLAIT_FUNCTION_IN(kPlait, permute_dims, "permute_dims(x, axes)",
+                    "A view with the axes in the order given.", x, axes);
   return invoke(kPermuteDims, {x}, PermuteAttrs{resolved("permute_dims", axes, x.ndim())})[0];
 }
 
 Tensor swapaxes(const Tensor& x, std::int64_t axis1, std::int64_t axis2) {
+  PLAIT_COMPOSITE_IN(kPlait, swapaxes, "swapaxes(x, axis1, axis2)",
+                     "A view with two axes swapped.");
   Ints axes = Axes().resolve(x.ndim());
   std::swap(axes[resolved("swapaxes", axis1, x.ndim())[0]],
             axes[resolved("swapaxes", axis2, x.ndim())[0]]);
@@ -167,6 +175,8 @@ Tensor swapaxes(const Tensor& x, std::int64_t axis1, std::int64_t axis2) {
 }
 
 Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
+  PLAIT_COMPOSITE_IN(kPlait, moveaxis, "moveaxis(x, source, destination)",
+                     "A view with some axes moved to new places.");
   const Ints from = resolved("moveaxis", source, x.ndim());
   const Ints to = resolved("moveaxis", destination, x.ndim());
   if (from.size() != to.size())
@@ -181,18 +191,22 @@ Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
 }
 
 Tensor matrix_transpose(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, matrix_transpose, "matrix_transpose(x)",
+                     "A view with the last two axes swapped.");
   if (x.ndim() < 2)
     fail(ErrorKind::kValue, "matrix_transpose: needs at least 2 axes; received {}", describe(x));
   return swapaxes(x, -1, -2);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  PLAIT_RECORD("broadcast_to", broadcast_to, x, shape);
+  PLAIT_FUNCTION_IN(kPlait, broadcast_to, "broadcast_to(x, shape)",
+                    "A view that repeats x to fill a shape. It cannot be written to.", x, shape);
   return invoke(kBroadcastTo, {x}, ShapeAttrs{shape})[0];
 }
 
 Tensor ascontiguousarray(const Tensor& x) {
-  PLAIT_RECORD("ascontiguousarray", ascontiguousarray, x);
+  PLAIT_FUNCTION_IN(kPlait, ascontiguousarray, "ascontiguousarray(x)",
+                    "x if it lies in row-major order with no gaps, else such a copy.", x);
   return is_dense(x) ? x : copy_as(x, x.dtype(), row_major());
 }
 

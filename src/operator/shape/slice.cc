@@ -6,6 +6,7 @@
 #include "operator/shape/axis_of.h"
 #include "operator/shape/concat.h"
 #include "operator/shape/slice_argument.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/manipulation.h"
@@ -125,14 +126,14 @@ sym::Argument sym::Codec<Slice>::write(const Slice& value, TensorList& inputs) {
                          write_argument(value.step, inputs)}};
 }
 template <>
-Slice sym::Codec<Slice>::read(const Argument& argument, const Reading& reading) {
+Slice sym::Codec<Slice>::read(const Argument& argument, const CallContext& context) {
   const Argument::List& parts = argument.items(3);
-  return {read_argument<std::optional<Dim>>(parts[0], reading),
-          read_argument<std::optional<Dim>>(parts[1], reading), parts[2].as<std::int64_t>()};
+  return {read_argument<std::optional<Dim>>(parts[0], context),
+          read_argument<std::optional<Dim>>(parts[1], context), parts[2].as<std::int64_t>()};
 }
 
 Tensor slice(const Tensor& x, std::int64_t axis, const Slice& range) {
-  PLAIT_RECORD("slice", slice, x, axis, range);
+  PLAIT_FUNCTION_IN(kNowhere, slice, "slice(x, axis, range)", "", x, axis, range);
   const int resolved = axis_of("slice", x, axis);
   if (range.step == 0) fail(ErrorKind::kValue, "slice: the step must not be zero");
   if (x.shape(resolved).is_symbolic() || sym::holds_symbol(range)) {
@@ -154,7 +155,7 @@ Tensor slice(const Tensor& x, std::int64_t axis, const Slice& range) {
 }
 
 Tensor select(const Tensor& x, std::int64_t axis, Dim position) {
-  PLAIT_RECORD("select", select, x, axis, position);
+  PLAIT_FUNCTION_IN(kNowhere, select, "select(x, axis, position)", "", x, axis, position);
   const int resolved = axis_of("select", x, axis);
   const Dim size = x.shape(resolved);
   if (!size.is_symbolic() && !position.is_symbolic() && (position >= size || position + size < 0)) {
@@ -167,6 +168,8 @@ Tensor select(const Tensor& x, std::int64_t axis, Dim position) {
 }
 
 Tensor flip(const Tensor& x, const Axes& axis) {
+  PLAIT_COMPOSITE_IN(kPlait, flip, "flip(x, axis=None)",
+                     "A view with some axes, or all, reversed.");
   Tensor flipped = x;
   for (const std::int64_t each : naming_errors("flip", [&] { return axis.resolve(x.ndim()); })) {
     flipped = slice(flipped, each, {.step = -1});
@@ -175,7 +178,8 @@ Tensor flip(const Tensor& x, const Axes& axis) {
 }
 
 TensorList split_lengths(const Tensor& x, const Shape& lengths, std::int64_t axis) {
-  PLAIT_RECORD("split_lengths", split_lengths, x, lengths, axis);
+  PLAIT_FUNCTION_IN(kNowhere, split_lengths, "split_lengths(x, lengths, axis=0)", "", x, lengths,
+                    axis);
   const Outputs pieces = invoke(kSplit, {x}, SplitAttrs{axis_of("split", x, axis), lengths});
   return {pieces.begin(), pieces.end()};
 }
@@ -191,6 +195,8 @@ TensorList split(const Tensor& x, std::int64_t sections, std::int64_t axis) {
 }
 
 TensorList unstack(const Tensor& x, std::int64_t axis) {
+  PLAIT_COMPOSITE_IN(kPlait, unstack, "unstack(x, axis=0)",
+                     "A view of each position along an axis, which is dropped.");
   const int resolved = axis_of("unstack", x, axis);
   TensorList pieces = split_evenly(x, resolved, x.shape(resolved).value(), 1);
   for (Tensor& piece : pieces) piece = without_axis(piece, resolved);

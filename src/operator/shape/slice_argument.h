@@ -1,7 +1,7 @@
 #pragma once
 
+#include "plait/extension/argument.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/symbolic/record.h"
 
 /// A `Slice` as an argument of a graph's node.
 namespace plait::sym {

@@ -6,11 +6,12 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/softmax.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/reduction.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -86,12 +87,18 @@ Tensor along_axis(const Operator& op, const Tensor& input, std::int64_t dim) {
 }  // namespace
 
 Tensor nn::functional::softmax(const Tensor& input, std::int64_t dim) {
-  PLAIT_RECORD("softmax", nn::functional::softmax, input, dim);
+  PLAIT_FUNCTION_IN(kFunctional, softmax, "softmax(input, dim)",
+                    "exp(input) over its sum along `dim`, without overflow. -inf masks an element, "
+                    "and a row of nothing but -inf gives NaN.",
+                    input, dim);
   return along_axis(kSoftmax, input, dim);
 }
 
 Tensor nn::functional::log_softmax(const Tensor& input, std::int64_t dim) {
-  PLAIT_RECORD("log_softmax", nn::functional::log_softmax, input, dim);
+  PLAIT_FUNCTION_IN(kFunctional, log_softmax, "log_softmax(input, dim)",
+                    "The logarithm of `softmax`, precise even where that underflows. A row of "
+                    "nothing but -inf gives NaN.",
+                    input, dim);
   return along_axis(kLogSoftmax, input, dim);
 }
 

@@ -4,13 +4,14 @@
 #include "operator/elementwise/traced_number.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
+#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/cumulative.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/sorting.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 namespace {
@@ -80,23 +81,30 @@ Tensor starts_run(const Tensor& values) {
 }  // namespace
 
 Tensor sort(const Tensor& x, std::int64_t axis, bool descending) {
-  PLAIT_RECORD("sort", sort, x, axis, descending);
+  PLAIT_FUNCTION_IN(kNowhere, sort, "sort(x, axis=-1, *, descending=False)", "", x, axis,
+                    descending);
   return sorted("sort", x, axis, descending).first;
 }
 
 Tensor argsort(const Tensor& x, std::int64_t axis, bool descending) {
-  PLAIT_RECORD("argsort", argsort, x, axis, descending);
+  PLAIT_FUNCTION_IN(kNowhere, argsort, "argsort(x, axis=-1, *, descending=False)", "", x, axis,
+                    descending);
   return sorted("argsort", x.detach(), axis, descending).second;
 }
 
 std::pair<Tensor, Tensor> topk(const Tensor& x, Dim k, std::int64_t axis, bool largest) {
-  PLAIT_RECORD("topk", topk, x, k, axis, largest);
+  PLAIT_FUNCTION_IN(kCore, topk, "topk(x, k, axis=-1, largest=True)",
+                    "The values and indices, which `plait.topk` names.", x, k, axis, largest);
   return sorted("topk", x, axis, largest, k);
 }
 
 Tensor searchsorted(const Tensor& x1, const Operand& x2, std::string_view side,
                     const Tensor& sorter) {
-  PLAIT_RECORD("searchsorted", searchsorted, x1, x2, side, sorter);
+  PLAIT_FUNCTION_IN(
+      kPlait, searchsorted, "searchsorted(x1, x2, side='left', sorter=None)",
+      "For each value of x2, its place in the rising vector x1: before all equal elements, or "
+      "after them if `side` is 'right'. With a `sorter`, it is `x1[sorter]` that rises.",
+      x1, x2, side, sorter);
   if (side != "left" && side != "right") {
     fail(ErrorKind::kValue, "searchsorted: the side is 'left' or 'right', not '{:.80}'", side);
   }
@@ -137,6 +145,8 @@ Unique unique_all(const Tensor& x) {
 }
 
 Tensor unique_values(const Tensor& x) {
+  PLAIT_COMPOSITE_IN(kPlait, unique_values, "unique_values(x)",
+                     "The distinct elements, rising. Each NaN is distinct. It waits for x.");
   return naming_errors("unique", [&] {
     const Tensor values = sort(flatten(x));
     return index(values, {starts_run(values)});

@@ -1,7 +1,8 @@
-#include "tensor/symbolic/argument.h"
+#include "plait/extension/argument.h"
 
 #include "core/fail.h"
 #include "core/listing.h"
+#include "tensor/symbolic/dim_values.h"
 
 namespace plait::sym {
 namespace {
@@ -19,12 +20,12 @@ struct Printer {
   }
 };
 
-const Tensor& input_of(const Argument& argument, const Reading& reading) {
+const Tensor& input_of(const Argument& argument, const CallContext& context) {
   const std::size_t index = argument.as<Argument::Input>().index;
-  if (index >= reading.inputs.size()) {
-    fail(ErrorKind::kValue, "it uses input {}, but has only {}", index, reading.inputs.size());
+  if (index >= context.inputs.size()) {
+    fail(ErrorKind::kValue, "it uses input {}, but has only {}", index, context.inputs.size());
   }
-  return reading.inputs[index];
+  return context.inputs[index];
 }
 
 }  // namespace
@@ -52,20 +53,29 @@ std::string DimValues::text() const {
       values_, [](const auto& entry) { return fmt::format("{} = {}", entry.first, entry.second); });
 }
 
-#define PLAIT_PLAIN_CODEC(Type, Held)                                            \
-  template <>                                                                    \
-  Argument Codec<Type>::write(const Type& value, TensorList& /*inputs*/) {       \
-    return {Held(value)};                                                        \
-  }                                                                              \
-  template <>                                                                    \
-  Type Codec<Type>::read(const Argument& argument, const Reading& /*reading*/) { \
-    return argument.as<Held>();                                                  \
+#define PLAIT_PLAIN_CODEC(Type, Held)                                                \
+  template <>                                                                        \
+  Argument Codec<Type>::write(const Type& value, TensorList& /*inputs*/) {           \
+    return {Held(value)};                                                            \
+  }                                                                                  \
+  template <>                                                                        \
+  Type Codec<Type>::read(const Argument& argument, const CallContext& /*context*/) { \
+    return argument.as<Held>();                                                      \
   }
 PLAIT_PLAIN_CODEC(bool, bool)
 PLAIT_PLAIN_CODEC(std::int64_t, std::int64_t)
-PLAIT_PLAIN_CODEC(double, double)
 PLAIT_PLAIN_CODEC(std::string_view, std::string)
 #undef PLAIT_PLAIN_CODEC
+
+template <>
+Argument Codec<double>::write(const double& value, TensorList& /*inputs*/) {
+  return {value};
+}
+template <>
+double Codec<double>::read(const Argument& argument, const CallContext& /*context*/) {
+  if (argument.is<std::int64_t>()) return static_cast<double>(argument.as<std::int64_t>());
+  return argument.as<double>();
+}
 
 template <>
 Argument Codec<Scalar>::write(const Scalar& value, TensorList& /*inputs*/) {
@@ -74,7 +84,7 @@ Argument Codec<Scalar>::write(const Scalar& value, TensorList& /*inputs*/) {
   return {value.as<double>()};
 }
 template <>
-Scalar Codec<Scalar>::read(const Argument& argument, const Reading& /*reading*/) {
+Scalar Codec<Scalar>::read(const Argument& argument, const CallContext& /*context*/) {
   if (argument.is<bool>()) return argument.as<bool>();
   if (argument.is<std::int64_t>()) return argument.as<std::int64_t>();
   return argument.as<double>();
@@ -85,7 +95,7 @@ Argument Codec<DType>::write(const DType& value, TensorList& /*inputs*/) {
   return {plait::to_string(value)};
 }
 template <>
-DType Codec<DType>::read(const Argument& argument, const Reading& /*reading*/) {
+DType Codec<DType>::read(const Argument& argument, const CallContext& /*context*/) {
   return parse_dtype(argument.as<std::string>());
 }
 
@@ -94,8 +104,8 @@ Argument Codec<Dim>::write(const Dim& value, TensorList& /*inputs*/) {
   return value.is_symbolic() ? Argument{value} : Argument{value.value()};
 }
 template <>
-Dim Codec<Dim>::read(const Argument& argument, const Reading& reading) {
-  return argument.is<Dim>() ? reading.dims.of(argument.as<Dim>()) : argument.as<std::int64_t>();
+Dim Codec<Dim>::read(const Argument& argument, const CallContext& context) {
+  return argument.is<Dim>() ? context.dims.of(argument.as<Dim>()) : argument.as<std::int64_t>();
 }
 
 template <>
@@ -103,8 +113,8 @@ Argument Codec<Shape>::write(const Shape& value, TensorList& inputs) {
   return SequenceCodec<Shape>::write(value, inputs);
 }
 template <>
-Shape Codec<Shape>::read(const Argument& argument, const Reading& reading) {
-  return SequenceCodec<Shape>::read(argument, reading);
+Shape Codec<Shape>::read(const Argument& argument, const CallContext& context) {
+  return SequenceCodec<Shape>::read(argument, context);
 }
 
 template <>
@@ -112,8 +122,8 @@ Argument Codec<Ints>::write(const Ints& value, TensorList& inputs) {
   return SequenceCodec<Ints>::write(value, inputs);
 }
 template <>
-Ints Codec<Ints>::read(const Argument& argument, const Reading& reading) {
-  return SequenceCodec<Ints>::read(argument, reading);
+Ints Codec<Ints>::read(const Argument& argument, const CallContext& context) {
+  return SequenceCodec<Ints>::read(argument, context);
 }
 
 template <>
@@ -121,8 +131,8 @@ Argument Codec<Axes>::write(const Axes& value, TensorList& inputs) {
   return write_argument(value.listed(), inputs);
 }
 template <>
-Axes Codec<Axes>::read(const Argument& argument, const Reading& reading) {
-  return argument.is_none() ? Axes() : Axes(read_argument<Ints>(argument, reading));
+Axes Codec<Axes>::read(const Argument& argument, const CallContext& context) {
+  return argument.is_none() ? Axes() : Axes(read_argument<Ints>(argument, context));
 }
 
 template <>
@@ -132,8 +142,8 @@ Argument Codec<Tensor>::write(const Tensor& value, TensorList& inputs) {
   return {Argument::Input{inputs.size() - 1}};
 }
 template <>
-Tensor Codec<Tensor>::read(const Argument& argument, const Reading& reading) {
-  return argument.is_none() ? Tensor() : input_of(argument, reading);
+Tensor Codec<Tensor>::read(const Argument& argument, const CallContext& context) {
+  return argument.is_none() ? Tensor() : input_of(argument, context);
 }
 
 template <>
@@ -142,9 +152,9 @@ Argument Codec<Operand>::write(const Operand& value, TensorList& inputs) {
                            : write_argument(value.scalar(), inputs);
 }
 template <>
-Operand Codec<Operand>::read(const Argument& argument, const Reading& reading) {
-  if (argument.is<Argument::Input>()) return input_of(argument, reading);
-  return read_argument<Scalar>(argument, reading);
+Operand Codec<Operand>::read(const Argument& argument, const CallContext& context) {
+  if (argument.is<Argument::Input>()) return input_of(argument, context);
+  return read_argument<Scalar>(argument, context);
 }
 
 template <>
@@ -152,9 +162,9 @@ Argument Codec<TensorOptions>::write(const TensorOptions& value, TensorList& inp
   return write_argument(value.dtype, inputs);
 }
 template <>
-TensorOptions Codec<TensorOptions>::read(const Argument& argument, const Reading& reading) {
-  return {.dtype = read_argument<std::optional<DType>>(argument, reading),
-          .device = reading.device};
+TensorOptions Codec<TensorOptions>::read(const Argument& argument, const CallContext& context) {
+  return {.dtype = read_argument<std::optional<DType>>(argument, context),
+          .device = context.device};
 }
 
 }  // namespace plait::sym

@@ -11,11 +11,6 @@
 namespace plait::sym {
 namespace {
 
-std::map<std::string_view, const Function*>& functions() {
-  static auto& registered = *new std::map<std::string_view, const Function*>;
-  return registered;
-}
-
 /// What `invoke` has seen of the call that this thread infers.
 struct Notes {
   std::vector<std::shared_ptr<Storage>> written;
@@ -32,50 +27,21 @@ bool holds_only_tensors(const Argument& argument) {
 
 }  // namespace
 
-Function::Function(std::string_view name, std::string_view parameters, std::size_t arity, Run run)
-    : name(name), parameters_(parameters), arity_(arity), run_(std::move(run)) {
-  if (!functions().emplace(name, this).second) {
-    fail(ErrorKind::kRuntime, "two functions of graphs are named {}", name);
-  }
-}
-
-const Function& Function::named(std::string_view name) {
-  const auto found = functions().find(name);
-  if (found == functions().end()) fail(ErrorKind::kValue, "there is no operator '{:.80}'", name);
-  return *found->second;
-}
-
-std::vector<std::string_view> Function::all_names() {
-  std::vector<std::string_view> names;
-  for (const auto& [name, function] : functions()) names.push_back(name);
-  return names;
-}
-
-TensorList Function::run(const Argument::List& arguments, const Reading& reading) const {
-  if (arguments.size() != arity_) {
-    fail(ErrorKind::kType, "{} takes {} arguments, not {}", name, arity_, arguments.size());
-  }
-  return run_(arguments, reading);
-}
-
-std::string Function::settings(const Argument::List& arguments) const {
+std::string Call::settings() const {
   std::string text;
-  std::string_view rest = parameters_;
-  for (const Argument& argument : arguments) {
-    const std::string_view parameter = rest.substr(0, rest.find(','));
-    rest.remove_prefix(std::min(rest.size(), parameter.size() + 2));
-    if (argument.is_none() || holds_only_tensors(argument)) continue;
-    text += fmt::format("{}{}{}{}", text.empty() ? "" : ", ", parameter,
-                        parameter.empty() ? "" : "=", to_string(argument));
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].is_none() || holds_only_tensors(arguments[i])) continue;
+    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", function->parameters()[i].name,
+                        to_string(arguments[i]));
   }
   return text;
 }
 
-TensorList Call::run(const Reading& reading) const {
+TensorList Call::run(const CallContext& context) const {
   const GradMode grad_mode(is_grad_enabled() && !no_grad);
   std::optional<AutocastMode> autocast_mode;
   if (autocast) autocast_mode.emplace(autocast == float32 ? std::nullopt : autocast);
-  return function->run(arguments, reading);
+  return function->run(arguments, context);
 }
 
 Inferred Call::infer(std::span<const ValueType> inputs, const DimValues& dims) const {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstdint>
-
+#include "plait/extension/argument.h"
 #include "tensor/modes.h"
 #include "tensor/tensor_impl.h"
 
@@ -10,18 +9,6 @@
 /// A graph's nodes are calls of public functions. Running it makes those calls again, so it checks,
 /// promotes, lays out and differentiates exactly as eager code does, and a file needs no trust.
 namespace plait::sym {
-
-/// What this thread's calls of public functions do.
-enum class Phase : std::uint8_t {
-  /// They run, unless an argument is symbolic.
-  kRunning,
-  /// Each becomes a node, even one on weights alone or on no tensor.
-  kRecording,
-  /// They are the inside of one node, and only work out shapes.
-  kInferring,
-};
-
-Phase phase();
 
 /// Sets this thread's phase for a scope.
 class PhaseScope : ModeScope {

@@ -1,4 +1,4 @@
-#include "tensor/symbolic/record.h"
+// What makes symbols: variables, captured tensors, and the calls of functions.
 
 #include "core/fail.h"
 #include "plait/autocast.h"
@@ -58,7 +58,7 @@ void note_effects(const std::shared_ptr<Node>& node, const TensorList& symbols) 
       fail(ErrorKind::kRuntime,
            "{}: outside a module, a graph cannot write to a real tensor; use the form that returns "
            "a result, or write to sym.capture(tensor).copy()",
-           call.function->name);
+           call.function->name());
     }
     memory.last_write = node;
     if (memory.outlasts_call && recording != nullptr) recording->effects.push_back(node);
@@ -92,7 +92,9 @@ Tensor capture(const Tensor& x) {
   return known;
 }
 
-TensorList add_node(const Function& function, Argument::List arguments, const TensorList& inputs) {
+TensorList add_node(const DeclaredFunction& function, Argument::List arguments,
+                    const TensorList& inputs) {
+  function.check();
   TensorList symbols;
   std::vector<ValueType> types;
   for (const Tensor& input : inputs) types.push_back(type_of(symbols.emplace_back(capture(input))));

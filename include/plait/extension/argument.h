@@ -1,16 +1,19 @@
 #pragma once
 
-#include <map>
+#include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
 #include "plait/ops/creation.h"
-#include "tensor/symbolic/phase.h"
+#include "plait/symbol.h"
 
+/// The arguments of a function, as graphs and their files hold them.
 namespace plait::sym {
 
 /// An argument of a node, in the few types that graph files know.
@@ -44,23 +47,10 @@ struct Argument {
 std::string to_string(const Argument& argument);
 
 /// The values of a graph's free dimensions in one call.
-class DimValues {
- public:
-  DimValues() = default;
-  explicit DimValues(std::map<std::string, Dim> values) : values_(std::move(values)) {}
-
-  [[nodiscard]] Dim of(Dim dim) const { return dim.is_symbolic() ? dim.substitute(values_) : dim; }
-  [[nodiscard]] Shape of(Shape shape) const;
-  [[nodiscard]] bool empty() const { return values_.empty(); }
-  /// Such as "batch = 2, length = 7".
-  [[nodiscard]] std::string text() const;
-
- private:
-  std::map<std::string, Dim> values_;
-};
+class DimValues;
 
 /// What turns a node's arguments back into a function's.
-struct Reading {
+struct CallContext {
   std::span<const Tensor> inputs;
   const DimValues& dims;
   /// Where the node makes tensors. A graph names no device of its own.
@@ -68,11 +58,12 @@ struct Reading {
 };
 
 /// How a parameter's type becomes an `Argument` and comes back. `write` appends tensors to
-/// `inputs`. `read` throws on what `write` could not have made, and may borrow from its arguments.
+/// `inputs`. `read` takes what `write` makes and the literal of a default, and throws on anything
+/// else. It may borrow from its arguments.
 template <class T>
 struct Codec {
   static Argument write(const T& value, TensorList& inputs);
-  static T read(const Argument& argument, const Reading& reading);
+  static T read(const Argument& argument, const CallContext& context);
 };
 
 template <class T>
@@ -80,10 +71,11 @@ Argument write_argument(const T& value, TensorList& inputs) {
   return Codec<T>::write(value, inputs);
 }
 template <class T>
-T read_argument(const Argument& argument, const Reading& reading) {
-  return Codec<T>::read(argument, reading);
+T read_argument(const Argument& argument, const CallContext& context) {
+  return Codec<T>::read(argument, context);
 }
 
+/// An integer alone is read as a list of one.
 template <class Sequence>
 struct SequenceCodec {
   static Argument write(const Sequence& values, TensorList& inputs) {
@@ -91,10 +83,15 @@ struct SequenceCodec {
     for (const auto& value : values) items.push_back(write_argument(value, inputs));
     return {std::move(items)};
   }
-  static Sequence read(const Argument& argument, const Reading& reading) {
+  static Sequence read(const Argument& argument, const CallContext& context) {
     Sequence values;
+    using Item = std::remove_cvref_t<decltype(values[0])>;
+    if (argument.is<std::int64_t>()) {
+      values.push_back(read_argument<Item>(argument, context));
+      return values;
+    }
     for (const Argument& item : argument.as<Argument::List>()) {
-      values.push_back(read_argument<std::remove_cvref_t<decltype(values[0])>>(item, reading));
+      values.push_back(read_argument<Item>(item, context));
     }
     return values;
   }
@@ -108,9 +105,9 @@ struct Codec<std::optional<T>> {
   static Argument write(const std::optional<T>& value, TensorList& inputs) {
     return value ? write_argument(*value, inputs) : Argument();
   }
-  static std::optional<T> read(const Argument& argument, const Reading& reading) {
+  static std::optional<T> read(const Argument& argument, const CallContext& context) {
     if (argument.is_none()) return std::nullopt;
-    return read_argument<T>(argument, reading);
+    return read_argument<T>(argument, context);
   }
 };
 
@@ -119,7 +116,7 @@ struct Codec<std::optional<T>> {
   template <>                                                         \
   Argument Codec<Type>::write(const Type& value, TensorList& inputs); \
   template <>                                                         \
-  Type Codec<Type>::read(const Argument& argument, const Reading& reading)
+  Type Codec<Type>::read(const Argument& argument, const CallContext& context)
 
 PLAIT_DECLARE_CODEC(bool);
 PLAIT_DECLARE_CODEC(std::int64_t);
@@ -134,5 +131,43 @@ PLAIT_DECLARE_CODEC(Axes);
 PLAIT_DECLARE_CODEC(Tensor);
 PLAIT_DECLARE_CODEC(Operand);
 PLAIT_DECLARE_CODEC(TensorOptions);
+
+/// What this thread's calls of public functions do.
+enum class Phase : std::uint8_t {
+  /// They run, unless an argument is symbolic.
+  kRunning,
+  /// Each becomes a node, even one on weights alone or on no tensor.
+  kRecording,
+  /// They are the inside of one node, and only work out shapes.
+  kInferring,
+};
+
+Phase phase();
+
+/// Whether an argument holds a symbol or a symbolic length. Specialise it for types that can.
+template <class T>
+bool holds_symbol(const T& value) {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    return is_symbol(value);
+  } else if constexpr (std::is_same_v<T, Operand>) {
+    return value.is_tensor() && is_symbol(value.tensor());
+  } else if constexpr (std::is_same_v<T, Dim>) {
+    return value.is_symbolic();
+  } else if constexpr (requires { value.has_value(); }) {
+    return value && holds_symbol(*value);
+  } else if constexpr (requires { value.begin(); }) {
+    return std::any_of(value.begin(), value.end(),
+                       [](const auto& item) { return holds_symbol(item); });
+  } else {
+    return false;
+  }
+}
+
+/// Whether a call with these arguments is to become a node of a graph.
+template <class... Args>
+bool wants_node(const Args&... arguments) {
+  const Phase now = phase();
+  return now == Phase::kRunning ? (holds_symbol(arguments) || ...) : now == Phase::kRecording;
+}
 
 }  // namespace plait::sym

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "bindings/binding.h"
+#include "plait/extension/function.h"
+
+namespace plait::python {
+
+/// The name that Python knows it by.
+std::string python_name(const DeclaredFunction& function);
+
+/// A built-in function that calls `function`, and that pickles as an attribute of `module_name`.
+/// Throws if the declaration is bad.
+py::object make_callable(const DeclaredFunction& function, const py::str& module_name);
+
+/// Puts each function that has been declared so far in its `PythonPlace`, except extensions'.
+void bind_declared_functions(Modules& modules);
+
+}  // namespace plait::python
