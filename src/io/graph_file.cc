@@ -22,13 +22,12 @@ static_assert(std::endian::native == std::endian::little);
 using io::crc_of;
 using Magic = std::array<char, 8>;
 constexpr Magic kMagic = {'P', 'L', 'A', 'I', 'T', 'G', 'R', 'F'};
-constexpr std::uint32_t kVersion = 1;
 /// Room for about 300,000 operators.
-constexpr std::uint64_t kMostMessageBytes = std::uint64_t{16} << 20;
+constexpr std::uint64_t kMostMessageBytes = std::uint64_t{32} << 20;
 
 struct Header {
   Magic magic = kMagic;
-  std::uint32_t version = kVersion;
+  std::uint32_t version = graph::kFormatVersion;
   std::uint32_t message_crc = 0;
   std::uint64_t message_bytes = 0;
 };
@@ -55,7 +54,7 @@ class Reader {
   explicit Reader(const std::filesystem::path& path) : file_(path) {}
 
   graph::Parts read(Device device) {
-    graph::Description description = graph::decode(read_message());
+    graph::Description description = read_description();
     std::uint64_t total = position_ + sizeof(crc_);
     for (const graph::State& state : description.definition.state) {
       // Stopping here keeps the sum from overflowing.
@@ -84,7 +83,7 @@ class Reader {
     position_ += bytes.size();
   }
 
-  std::string read_message() {
+  graph::Description read_description() {
     Header header = {.magic = {}};
     file_.read(0, std::as_writable_bytes(std::span(header.magic))
                       .first(std::min(file_.size(), sizeof(Magic))));
@@ -94,18 +93,20 @@ class Reader {
     }
     take(std::as_writable_bytes(std::span(&header, 1)));
     if (header.version == 0) fail(ErrorKind::kValue, "the file is damaged: it has no version");
-    if (header.version > kVersion) {
-      fail(ErrorKind::kValue,
-           "the file has format version {}, and this Plait reads up to version {}; upgrade Plait",
-           header.version, kVersion);
-    }
+    graph::check_format_version(header.version);
     check_message_size(header.message_bytes);
     std::string message(header.message_bytes, '\0');
     take(std::as_writable_bytes(std::span(message)));
     if (crc_of(std::as_bytes(std::span(message))) != header.message_crc) {
       fail(ErrorKind::kValue, "the file is damaged: its description fails its checksum");
     }
-    return message;
+    graph::Description description = graph::decode(message);
+    if (description.version != header.version) {
+      fail(ErrorKind::kValue,
+           "the file is damaged: its header says version {}, and its description {}",
+           header.version, description.version);
+    }
+    return description;
   }
 
   Tensor read_tensor(const graph::ValueType& type, const AxisOrder& order, Device device) {

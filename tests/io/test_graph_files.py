@@ -1,6 +1,7 @@
 """Graph files: between the languages, across versions, and damaged."""
 
 import os
+import pickle
 import random
 import struct
 import subprocess
@@ -20,6 +21,7 @@ from support.processes import IS_STRESS, run_python
 
 KEPT = Path(__file__).with_name("graph_files")
 HEADER = struct.Struct("<8sIIQ")
+VERSIONS = (1, 2)
 
 
 def cnn_graph():
@@ -83,15 +85,27 @@ def test_each_language_goes_on_training_the_others_graph(path):
     assert_same_state(train(Graph.load(path.with_name("traced.plait"))), expected, 1e-5)
 
 
-def test_version_1_still_opens():
-    """graph_files/make.py wrote it."""
-    graph = Graph.load(KEPT / "version1.plait")
-    expected = plait.load(KEPT / "version1.safetensors")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_each_version_still_opens(version):
+    """graph_files/make.py wrote them."""
+    path = KEPT / f"version{version}.plait"
+    assert HEADER.unpack_from(path.read_bytes())[1] == version
+    graph = Graph.load(path)
+    expected = plait.load(path.with_suffix(".safetensors"))
     plait.manual_seed(0)
     results = graph(expected.pop("x"))
     assert results.keys() == expected.keys()
     for key, value in expected.items():
         np.testing.assert_allclose(results[key].numpy(), value.numpy(), 1e-4, 1e-5, err_msg=key)
+
+
+def test_the_signatures_that_files_depend_on_are_the_listed_ones():
+    """Add a new function or an optional parameter to the list. Renaming or removing one, or
+    changing a default, alters what existing files mean."""
+    listed = (KEPT / "signatures.txt").read_text().splitlines()
+    code = "import plait; print(*plait._C.sym.node_signatures().values(), sep='\\n')"
+    # Other tests load extensions into this process.
+    assert run_python(code).stdout.splitlines() == listed
 
 
 def test_every_truncation_and_flipped_bit_is_refused(path):
@@ -124,13 +138,29 @@ def file_of(message, weights=b"", version=1):
     return header + message + weights + struct.pack("<I", zlib.crc32(weights))
 
 
+FIRST_INPUT = field(6, 0)
+
+
 def handmade(
-    function="negative", inputs=(0,), argument=b"\x30\x00", results=1, more=b"", length="n"
+    function="negative", inputs=(0,), argument=FIRST_INPUT, results=1, more=b"", length="n"
 ):
-    step = field(1, function) + field(2, argument) + field(4, results)
+    arguments = argument if isinstance(argument, list) else [argument]
+    step = field(1, function) + b"".join(field(2, each) for each in arguments) + field(4, results)
     step += b"".join(field(3, each) for each in inputs)
     variable = field(1, "x") + field(2, "float32") + field(3, length)
     return field(1, variable) + field(3, "y") + field(5, field(1, step) + field(2, 1)) + more
+
+
+def named_call(function, *arguments, version=2):
+    """A file of format 2. Each argument is a name and a field of the schema's `Argument`."""
+    named = [field(8, name) + value for name, value in arguments]
+    message = handmade(function, argument=named, more=field(8, version))
+    return file_of(message, version=2)
+
+
+def integer(value):
+    """Protobuf stores a signed integer that is positive as its double."""
+    return field(2, 2 * value)
 
 
 def tensor_of(*shape, name="w"):
@@ -150,10 +180,51 @@ def test_a_file_written_from_the_schema_loads(path):
     assert Graph.load(path)(plait.ones(2)).tolist() == [-1, -1]
 
 
+def test_arguments_go_by_name_in_any_order(path):
+    path.write_bytes(
+        named_call("roll", ("shift", field(7, field(1, integer(1)))), ("x", FIRST_INPUT))
+    )
+    assert Graph.load(path)(plait.asarray([1.0, 2.0, 3.0])).tolist() == [3, 1, 2]
+
+
+def test_an_argument_that_a_file_lacks_takes_its_default(path):
+    x = plait.asarray([1.0, 2.0, 6.0])
+    path.write_bytes(named_call("var", ("x", FIRST_INPUT), ("correction", integer(1))))
+    assert Graph.load(path)(x).tolist() == 7
+    path.write_bytes(named_call("var", ("x", FIRST_INPUT)))
+    assert Graph.load(path)(x).tolist() == pytest.approx(14 / 3)
+
+
+def test_a_file_stores_the_arguments_that_equal_their_defaults(path):
+    Graph(plait.var(sym.var("x", (3,)))).save(path)
+    for argument in field(8, "axis"), field(1, 0) + field(8, "keepdims"):
+        assert field(2, argument) in path.read_bytes()
+
+
+def test_a_graph_that_the_release_pickled_loads():
+    """It is `plait.trace(nn.Sequential(nn.Conv2d(1, 2, 3, stride=2), nn.Softmax(1)), x)`."""
+    graph = pickle.loads((KEPT / "version1.pickle").read_bytes())
+    x = plait.randn((3, 1, 5, 5))
+    expected = F.softmax(F.conv2d(x, *graph.parameters(), stride=2), 1)
+    for each in graph, pickle.loads(pickle.dumps(graph)):
+        assert each(x).tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (file_of(handmade(), version=2), "version 2, .* up to version 1; upgrade"),
+        (file_of(handmade(), version=3), "version 3, .* up to version 2; upgrade"),
+        (named_call("negative", version=3), "version 3, .* up to version 2; upgrade"),
+        (file_of(handmade(), version=2), "header says version 2, and its description 1"),
+        (named_call("fft", ("x", FIRST_INPUT)), "no operator 'fft'; .* upgrade Plait"),
+        (
+            named_call("var", ("x", FIRST_INPUT), ("ddof", integer(1))),
+            "var has no parameter 'ddof' in this release; upgrade Plait",
+        ),
+        (named_call("var", ("", FIRST_INPUT)), "no parameter ''"),
+        (named_call("rand", ("shape", integer(1)), ("device", b"")), "no parameter 'device'"),
+        (named_call("roll", ("x", FIRST_INPUT)), "one argument named 'shift', but is given 0"),
+        (named_call("var", *[("x", FIRST_INPUT)] * 2), "one argument named 'x', but is given 2"),
         (file_of(handmade(inputs=[1])), "cyclic"),
         (file_of(handmade(inputs=[])), "uses input 0, but has only 0"),
         (file_of(handmade("system")), "no operator 'system'"),
@@ -178,16 +249,17 @@ def test_a_bad_file_is_refused_with_the_cause(path, data, message):
         Graph.load(path)
 
 
-def test_a_changed_description_raises_or_runs(tmp_path):
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_changed_description_raises_or_runs(tmp_path, version):
     """The checksums are mended, so that the changes reach the parser and the operators."""
-    whole = (KEPT / "version1.plait").read_bytes()
+    whole = (KEPT / f"version{version}.plait").read_bytes()
     end = HEADER.size + HEADER.unpack_from(whole)[3]
     choices = random.Random(0)
     for number in range(20_000 if IS_STRESS else 600):
         message = bytearray(whole[HEADER.size : end])
         place = choices.randrange(len(message))
         message[place] = choices.choice([0, 1, 2, 3, 127, (message[place] + 1) % 256])
-        (tmp_path / f"{number}.plait").write_bytes(file_of(bytes(message), whole[end:-4]))
+        (tmp_path / f"{number}.plait").write_bytes(file_of(bytes(message), whole[end:-4], version))
     result = run_python(
         f"""
         import pathlib, resource, plait

@@ -209,7 +209,7 @@ def test_einsum_multiplies_the_small_pair_first():
         (lambda: plait.einsum("ii", M[:1]), ValueError, "einsum: .*diagonal 'i'"),
         (lambda: plait.einsum("ij->ik", M), ValueError, "einsum: 'k' .*in no operand"),
         (lambda: plait.einsum("...j->j", M), ValueError, r"einsum: the result needs a '\.\.\.'"),
-        (lambda: plait.einsum("i", [1]), TypeError, "einsum: expected a tensor"),
+        (lambda: plait.einsum("i", [1]), TypeError, "einsum: each of 'operands' must be a Tensor"),
         (lambda: plait.pad(M, -1), ValueError, "pad: a width is negative"),
         (lambda: plait.pad(M, [(1, 1)] * 3), ValueError, r"pad: .*\(2, 3\)"),
         (lambda: plait.pad(M, 1, "mean"), ValueError, "pad: .*'wrap', not 'mean'"),

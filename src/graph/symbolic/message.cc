@@ -1,7 +1,10 @@
 #include "graph/symbolic/message.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "graph.pb.h"
+#include "graph/symbolic/format1.h"
 
 namespace plait::graph {
 namespace {
@@ -24,7 +27,12 @@ void write(const Body& body, schema::Body& message) {
   for (const Step& step : body.steps) {
     schema::Step& stored = *message.add_steps();
     stored.set_function(std::string(step.name));
-    for (const Argument& argument : step.call.arguments) write(argument, *stored.add_arguments());
+    // Defaults are stored too, so that the file keeps its meaning if one of them changes.
+    for (std::size_t i = 0; i < step.call.arguments.size(); ++i) {
+      schema::Argument& argument = *stored.add_arguments();
+      argument.set_name(step.call.function->parameters()[i].name);
+      write(step.call.arguments[i], argument);
+    }
     stored.mutable_inputs()->Add(step.inputs.begin(), step.inputs.end());
     stored.set_result_count(step.inferred.outputs.size());
     stored.set_no_grad(step.call.no_grad);
@@ -65,23 +73,61 @@ Argument read(const schema::Argument& message) {
   }
 }
 
-Step read(const schema::Step& message, int first_output) {
+std::vector<std::string_view> argument_names(const schema::Step& message, std::uint32_t version) {
+  std::vector<std::string_view> names;
+  if (version > 1) {
+    for (const schema::Argument& argument : message.arguments())
+      names.emplace_back(argument.name());
+    return names;
+  }
+  names = format1_parameters(message.function());
+  if (std::ssize(names) != message.arguments_size()) {
+    fail(ErrorKind::kType, "{} takes {} arguments, not {}", message.function(), names.size(),
+         message.arguments_size());
+  }
+  return names;
+}
+
+/// In the order of the function's parameters, with defaults for those that the step leaves out.
+Argument::List read_arguments(const schema::Step& message, std::uint32_t version,
+                              const DeclaredFunction& function) {
+  const std::vector<std::string_view> names = argument_names(message, version);
+  const auto parameters = function.stored_parameters();
+  for (const std::string_view name : names) {
+    if (std::ranges::count(parameters, name, &DeclaredFunction::Parameter::name) == 0) {
+      fail(ErrorKind::kValue,
+           "{} has no parameter '{:.80}' in this release; upgrade Plait, or the extension that "
+           "declares it",
+           function.name(), name);
+    }
+  }
+  Argument::List arguments;
+  for (const DeclaredFunction::Parameter& parameter : parameters) {
+    const auto found = std::ranges::find(names, parameter.name);
+    if (found == names.end() && parameter.stored_default) {
+      arguments.push_back(*parameter.stored_default);
+    } else if (const auto count = std::count(found, names.end(), parameter.name); count != 1) {
+      fail(ErrorKind::kType, "{} needs one argument named '{}', but is given {}", function.name(),
+           parameter.name, count);
+    } else {
+      arguments.push_back(read(message.arguments(static_cast<int>(found - names.begin()))));
+    }
+  }
+  return arguments;
+}
+
+Step read(const schema::Step& message, std::uint32_t version, int first_output) {
   constexpr std::uint32_t kMostValues = 2'000'000;
   if (std::uint64_t{message.result_count()} + first_output > kMostValues) {
     fail(ErrorKind::kValue, "the graph has over {} values, which is the limit", kMostValues);
   }
   const DeclaredFunction& function = DeclaredFunction::node_named(message.function());
   Step step = {.name = function.name(),
-               .call = {.function = &function, .no_grad = message.no_grad()},
+               .call = {.function = &function,
+                        .arguments = read_arguments(message, version, function),
+                        .no_grad = message.no_grad()},
                .inputs = {},
                .first_output = first_output};
-  for (const schema::Argument& argument : message.arguments())
-    step.call.arguments.push_back(read(argument));
-  if (const std::size_t count = function.stored_parameters().size();
-      step.call.arguments.size() != count) {
-    fail(ErrorKind::kType, "{} takes {} arguments, not {}", step.name, count,
-         step.call.arguments.size());
-  }
   if (!message.autocast().empty()) step.call.autocast = parse_dtype(message.autocast());
   for (const std::uint32_t input : message.inputs()) {
     if (input >= static_cast<std::uint32_t>(first_output)) {
@@ -95,14 +141,14 @@ Step read(const schema::Step& message, int first_output) {
   return step;
 }
 
-Body read(const schema::Body& message, const Definition& graph) {
+Body read(const schema::Body& message, std::uint32_t version, const Definition& graph) {
   Body body = {.refusal = message.refusal()};
   if (!body.refusal.empty()) return body;
   // How many values exist after each number of steps.
   std::vector<std::uint32_t> counts = {static_cast<std::uint32_t>(graph.leaf_count())};
   for (const schema::Step& step : message.steps()) {
     counts.push_back(
-        body.steps.emplace_back(read(step, static_cast<int>(counts.back()))).end_output());
+        body.steps.emplace_back(read(step, version, static_cast<int>(counts.back()))).end_output());
   }
   if (message.outputs_size() != std::ssize(graph.output_names)) {
     fail(ErrorKind::kValue, "the graph names {} outputs, but has {}", graph.output_names.size(),
@@ -139,6 +185,14 @@ void read(const schema::State& message, Description& description) {
 
 }  // namespace
 
+void check_format_version(std::uint32_t version) {
+  if (version > kFormatVersion) {
+    fail(ErrorKind::kValue,
+         "the graph has format version {}, and this Plait reads up to version {}; upgrade Plait",
+         version, kFormatVersion);
+  }
+}
+
 std::string encode(const Description& description) {
   const Definition& graph = description.definition;
   schema::Graph message;
@@ -160,6 +214,7 @@ std::string encode(const Description& description) {
   }
   for (const std::string& name : graph.output_names) message.add_output_names(name);
   message.set_packing(static_cast<schema::Graph::Packing>(graph.packing));
+  message.set_version(kFormatVersion);
   message.set_training(description.training);
   write(graph.for_training, *message.mutable_for_training());
   write(graph.for_evaluation, *message.mutable_for_evaluation());
@@ -176,7 +231,10 @@ Description decode(std::string_view bytes) {
     fail(ErrorKind::kValue,
          "the graph's description is malformed, or has a name that is not UTF-8");
   }
-  Description description = {.definition = {}, .tensors = {}, .training = message.training()};
+  const std::uint32_t version = std::max(message.version(), 1U);
+  check_format_version(version);
+  Description description = {
+      .definition = {}, .tensors = {}, .training = message.training(), .version = version};
   Definition& graph = description.definition;
   for (const schema::Input& input : message.inputs()) {
     Shape shape;
@@ -187,8 +245,10 @@ Description decode(std::string_view bytes) {
   for (const schema::State& state : message.state()) read(state, description);
   graph.output_names.assign(message.output_names().begin(), message.output_names().end());
   graph.packing = static_cast<Packing>(message.packing());
-  graph.for_training = read(message.for_training(), graph);
-  if (message.has_for_evaluation()) graph.for_evaluation = read(message.for_evaluation(), graph);
+  graph.for_training = read(message.for_training(), version, graph);
+  if (message.has_for_evaluation()) {
+    graph.for_evaluation = read(message.for_evaluation(), version, graph);
+  }
   graph.check();
   graph.infer();
   if (!message.has_for_evaluation()) graph.for_evaluation = graph.for_training;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,12 @@
 
 /// Graphs as Protobuf messages. The weights' values go apart, as a message ends at 2 GiB.
 namespace plait::graph {
+
+/// The version of the format that this release writes. It reads all earlier ones too.
+inline constexpr std::uint32_t kFormatVersion = 2;
+
+/// Throws, with the advice to upgrade, for a later version.
+void check_format_version(std::uint32_t version);
 
 /// What a file says of a tensor of state, beyond its type.
 struct StoredTensor {
@@ -19,6 +26,8 @@ struct Description {
   Definition definition;
   std::vector<StoredTensor> tensors;
   bool training;
+  /// Of the message that it was read from.
+  std::uint32_t version = kFormatVersion;
 };
 
 std::string encode(const Description& description);
