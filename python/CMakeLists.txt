@@ -18,6 +18,10 @@ set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $
 # file's `kBinding` then needs a name of its own.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7 UNITY_BUILD_UNIQUE_ID kBinding)
 
+# Calls of declared functions go through these, so they are built for speed and not size.
+set_source_files_properties(bindings/declared_functions.cc bindings/passed_values.cc bindings/array_api.cc
+                            PROPERTIES COMPILE_OPTIONS -O2)
+
 # A development build puts the extension into the source package, so that Python edits need no build.
 if(SKBUILD)
   set(package_dir ${CMAKE_CURRENT_BINARY_DIR}/plait)

@@ -76,8 +76,9 @@ Tensor astype(const Tensor& x, DType dtype, bool copy, std::optional<Device> dev
   PLAIT_COMPOSITE_IN(kPlaitAndMethod, astype, "astype(x, dtype, *, copy=False, device=None)",
                      "x in another dtype. Floats truncate on their way to integers, and NaN "
                      "becomes 0. If nothing changes, the result is x itself unless `copy` is set.");
-  const Tensor result = (device ? x.to(*device) : x).astype(dtype);
-  return copy && result.is(x) ? x.copy() : result;
+  Tensor result = device ? x.to(*device).astype(dtype) : x.astype(dtype);
+  if (copy && result.is(x)) return x.copy();
+  return result;
 }
 
 Tensor positive(const Tensor& x) {
@@ -104,7 +105,8 @@ Tensor reshape(const Tensor& x, const Shape& shape, std::optional<bool> copy) {
     fail(ErrorKind::kValue, "reshape: the strides of {} allow no view of shape {}", describe(x),
          shape);
   }
-  return copy == true ? result.copy() : result;
+  if (copy == true) return result.copy();
+  return result;
 }
 
 Tensor reshape_method(const Tensor& x, const Shape& shape) {

@@ -106,7 +106,8 @@ py::object Callable::call(PyObject* const* arguments, std::size_t positional,
   SmallVector<PassedValue, kUsualParameters> values;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
-    PassedValue& value = values.emplace_back();
+    // With no argument, this would first fill the whole variant with zeros.
+    PassedValue& value = values.emplace_back(std::monostate());
     if (parameter.is_variadic) {
       const std::span gathered(arguments + placed, positional - placed);
       if (const auto unfit = load_gathered(gathered, parameter.accepts, value)) {

@@ -8,7 +8,6 @@
 #include "plait/nn/functional/ctc.h"
 #include "plait/nn/functional/padding.h"
 #include "plait/nn/functional/pooling.h"
-#include "plait/nn/functional/pooling_nd.h"
 #include "plait/nn/functional/resampling.h"
 
 namespace plait::python::functional {

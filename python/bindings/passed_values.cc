@@ -31,6 +31,9 @@ bool load_alternative<std::string_view>(py::handle object, bool /*convert*/, Pas
   } else if (PyBytes_Check(object.ptr())) {
     letters = PyBytes_AS_STRING(object.ptr());
     size = PyBytes_GET_SIZE(object.ptr());
+  } else if (PyByteArray_Check(object.ptr())) {
+    letters = PyByteArray_AS_STRING(object.ptr());
+    size = PyByteArray_GET_SIZE(object.ptr());
   }
   if (letters != nullptr) value.emplace<std::string_view>(letters, size);
   return letters != nullptr;
@@ -125,16 +128,14 @@ std::string joined(ValueKinds kinds, std::string_view Alternative::* text,
 }  // namespace
 
 bool load(py::handle object, ValueKinds accepts, PassedValue& value) {
-  if (object.is_none() && (accepts & kNoneKind) != 0) {
-    value.emplace<std::monostate>();
-    return true;
-  }
+  if (object.is_none() && (accepts & kNoneKind) != 0) return true;
   if ((accepts & value_kind<Tensor>()) != 0 && is_tensor(object)) {
     value.emplace<Tensor>(unwrap(object));
     return true;
   }
   const ValueKinds kinds = accepts & ~kNoneKind;
-  if (std::has_single_bit(kinds)) return first_of(kinds).load(object, true, value);
+  if (const Alternative& first = first_of(kinds); kinds == first.kind)
+    return first.load(object, true, value);
   if (kinds == ParameterTraits<Operand>::kAccepts) return load_operand(object, value);
   return load_one_of(object, kinds, value);
 }

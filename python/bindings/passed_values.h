@@ -9,7 +9,7 @@
 /// Python objects as the arguments of declared functions.
 namespace plait::python {
 
-/// False if the object is of none of the kinds. Text is borrowed from the object.
+/// `value` starts as None, and borrows any text from the object. False if that is of no such kind.
 bool load(py::handle object, ValueKinds accepts, PassedValue& value);
 /// For `*name`, which accepts a `TensorList` or a `Shape`. A shape may also come as one argument.
 /// Returns the object that does not fit, or null.

@@ -8,7 +8,7 @@
 #include "io/graph_file.h"
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
-#include "tensor/symbolic/recording.h"
+#include "tensor/symbolic/graph_builder.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::python {
@@ -68,7 +68,7 @@ void bind_recording(py::module_& native) {
   native.def("node_signatures", node_signatures);
   native.def("record", [](const py::object& traced, const py::function& body) {
     const GradMode trainable(true);
-    const sym::Recording recording(traced.ptr());
+    const sym::GraphBuilder builder(traced.ptr());
     return body();
   });
 }

@@ -11,7 +11,7 @@
 #include "core/type_name.h"
 #include "nn/state.h"
 #include "plait/extension/argument.h"
-#include "tensor/symbolic/recording.h"
+#include "tensor/symbolic/graph_builder.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 

@@ -6,7 +6,7 @@
 #include "nn/layer_support.h"
 #include "operator/convolution/image.h"
 #include "operator/convolution/spatial.h"
-#include "plait/nn/functional/sample_norm.h"
+#include "plait/nn/functional/normalization.h"
 #include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plait/nn/functional/convolution_nd.h"
+#include "plait/nn/functional/convolution.h"
 #include "plait/nn/module.h"
 
 /// Each layer is the function of the same name with parameters of its own.

@@ -4,10 +4,10 @@
 #include <string>
 #include <utility>
 
-#include "plait/nn/functional/distance.h"
+#include "plait/nn/functional/loss.h"
 #include "plait/nn/module.h"
 
-/// Each layer calls its function in `plait/nn/functional/distance.h`. A loss of three tensors takes
+/// Each layer calls its function in `plait/nn/functional/loss.h`. A loss of three tensors takes
 /// them as a `TensorList`, and returns a list of one.
 namespace plait::nn {
 

@@ -4,10 +4,10 @@
 #include <optional>
 #include <utility>
 
-#include "plait/nn/functional/pooling_nd.h"
+#include "plait/nn/functional/pooling.h"
 #include "plait/nn/module.h"
 
-/// Each layer calls the function of the same name in `plait/nn/functional/pooling_nd.h`.
+/// Each layer calls the function of the same name in `plait/nn/functional/pooling.h`.
 namespace plait::nn {
 
 struct MaxPoolOptions {

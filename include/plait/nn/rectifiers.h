@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plait/nn/functional/rectifiers.h"
+#include "plait/nn/functional/activation.h"
 #include "plait/nn/module.h"
 
 /// Each layer calls the function of the same name in `nn::functional`.

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/nn/functional/sample_norm.h"
+#include "plait/nn/functional/normalization.h"
 #include "plait/nn/normalization.h"
 
 /// Each layer is the function of the same name with parameters of its own.

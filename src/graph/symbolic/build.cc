@@ -8,7 +8,7 @@
 
 #include "core/fail.h"
 #include "graph/symbolic/definition.h"
-#include "tensor/symbolic/recording.h"
+#include "tensor/symbolic/graph_builder.h"
 
 namespace plait::graph {
 namespace {
@@ -76,8 +76,8 @@ class Builder {
  public:
   Builder(const TensorList& outputs, const BuildOptions& options) : root_(Node::Label()) {
     for (const Tensor& output : outputs) sym::add_input(root_, sym::capture(output));
-    if (const sym::Recording* recording = sym::Recording::current()) {
-      root_.after.insert(root_.after.end(), recording->effects.begin(), recording->effects.end());
+    if (const sym::GraphBuilder* builder = sym::GraphBuilder::current()) {
+      root_.after.insert(root_.after.end(), builder->effects.begin(), builder->effects.end());
     }
     const Needed in_training = find_needed(root_, true);
     const Needed in_evaluation = find_needed(root_, false);

@@ -105,7 +105,8 @@ struct BuildOptions {
   std::vector<std::string> output_names = {};
   Packing packing = Packing::kTuple;
 };
-/// Puts the calls behind some symbols in order. Within a `Recording`, it keeps that one's effects.
+/// Puts the calls behind some symbols in order. Within a `GraphBuilder`, it keeps that one's
+/// effects.
 Parts build(const TensorList& outputs, const BuildOptions& options);
 
 /// A variable like each example, with the axes in `free_dims` left free.

@@ -7,7 +7,7 @@
 #include "core/fail.h"
 #include "graph/symbolic/definition.h"
 #include "plait/autograd.h"
-#include "tensor/symbolic/recording.h"
+#include "tensor/symbolic/graph_builder.h"
 
 namespace plait {
 namespace {
@@ -128,7 +128,7 @@ Graph trace(nn::Module& module, const TensorList& examples, const FreeDims& free
   const TensorList inputs = graph::variables_for(examples, names, free_dims);
   graph::Parts parts = [&] {
     const GradMode trainable(true);
-    const sym::Recording recording(&module);
+    const sym::GraphBuilder builder(&module);
     const TensorList outputs = module.call_any(inputs);
     return graph::build(outputs, {.inputs = inputs, .packing = packing_for(outputs)});
   }();

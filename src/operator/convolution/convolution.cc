@@ -4,11 +4,7 @@
 #include "operator/convolution/convolution.h"
 
 #include "core/fail.h"
-#include "operator/convolution/input_gradient.h"
-#include "operator/convolution/size_arguments.h"
-#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
-#include "plait/nn/functional/convolution.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
@@ -143,18 +139,6 @@ Tensor weight_gradient(const Tensor& output_grad, const Tensor& input, Convoluti
   return invoke(kWeightGradient, {output_grad, input}, std::move(attrs))[0];
 }
 
-void set_same_padding(ConvolutionAttrs& attrs, const Shape& weight) {
-  if (attrs.stride != 1) {
-    fail(ErrorKind::kValue, "padding 'same' needs a stride of 1, got ({}, {})", attrs.stride.height,
-         attrs.stride.width);
-  }
-  check_setting("dilation", attrs.dilation, 1);
-  const std::int64_t rows = ((weight[2] - 1) * attrs.dilation.height).value();
-  const std::int64_t columns = ((weight[3] - 1) * attrs.dilation.width).value();
-  attrs.padding_before = {rows / 2, columns / 2};
-  attrs.padding_after = {rows - rows / 2, columns - columns / 2};
-}
-
 }  // namespace
 
 const Operator kConv2d({
@@ -209,34 +193,4 @@ ConvolutionGeometry convolution_geometry(const ConvolutionAttrs& attrs, const Bu
           .columns = along(3, &Size2::width)};
 }
 
-namespace nn::functional {
-
-ConvPadding::ConvPadding(std::string_view mode) : is_same(mode == "same") {
-  if (!is_same && mode != "valid") {
-    fail(ErrorKind::kValue, "conv2d: padding must be 'same', 'valid' or numbers, got '{}'", mode);
-  }
-}
-
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, Size2 stride,
-              ConvPadding padding, Size2 dilation, std::int64_t groups) {
-  PLAIT_FUNCTION_IN(
-      kFunctional, conv2d,
-      "conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
-      "Slides `weight`, of (out_channels, in_channels / groups, height, width), over `input`, of "
-      "(batch, in_channels, height, width) or without the batch. `padding` may also be 'same' or "
-      "'valid'. The result is channels-last in memory.",
-      input, weight, bias, stride, padding, dilation, groups);
-  ConvolutionAttrs attrs = {.stride = stride,
-                            .padding_before = padding.size,
-                            .padding_after = padding.size,
-                            .dilation = dilation,
-                            .groups = groups};
-  // The shape rule reports a weight with other than four axes.
-  if (weight.ndim() == 4 && padding.is_same) {
-    naming_errors("conv2d", [&] { set_same_padding(attrs, weight.shape()); });
-  }
-  return batched_like(input, invoke(kConv2d, {as_batch("conv2d", input), weight, bias}, attrs)[0]);
-}
-
-}  // namespace nn::functional
 }  // namespace plait

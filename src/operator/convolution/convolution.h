@@ -30,6 +30,11 @@ ConvolutionGeometry convolution_geometry(const ConvolutionAttrs& attrs, const Bu
 /// dtype. A kernel's inputs may be empty, which makes every sum 0.
 extern const Operator kConv2d;
 
+/// The gradient of a convolution's input, which is also a transposed convolution. It checks only
+/// dtypes: convolving an array of `input_shape` must give the shape of `output_grad`.
+Tensor conv2d_input_gradient(const Tensor& output_grad, const Tensor& weight,
+                             ConvolutionAttrs attrs, const Shape& input_shape);
+
 namespace cpu {
 /// (input, weight, optional dense bias `(O)`) to the output.
 void conv2d_kernel(const KernelCall& call);

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "plait/nn/functional/size2.h"
+#include "plait/nn/functional/sizes.h"
 #include "plait/tensor.h"
 
 /// What the operators that slide a window over images have in common.

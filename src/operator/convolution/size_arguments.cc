@@ -10,6 +10,22 @@ using nn::functional::PaddingSizes;
 using nn::functional::Size2;
 using nn::functional::Sizes;
 
+namespace {
+
+bool is_same_padding(std::string_view mode) {
+  if (mode != "same" && mode != "valid") {
+    fail(ErrorKind::kValue, "padding must be 'same', 'valid' or numbers, got '{}'", mode);
+  }
+  return mode == "same";
+}
+
+}  // namespace
+
+ConvPadding::ConvPadding(std::string_view mode)
+    : is_same(naming_errors("conv2d", [&] { return is_same_padding(mode); })) {}
+
+PaddingSizes::PaddingSizes(std::string_view mode) : is_same(is_same_padding(mode)) {}
+
 Size2 ParameterTraits<Size2>::take(Passed passed) {
   const Ints& values = *passed.get<Ints>();
   if (values.size() != 1 && values.size() != 2) {

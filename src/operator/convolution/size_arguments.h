@@ -2,7 +2,6 @@
 
 #include "plait/extension/argument.h"
 #include "plait/extension/parameter.h"
-#include "plait/nn/functional/convolution.h"
 #include "plait/nn/functional/sizes.h"
 
 /// The settings of sliding windows, as arguments from Python and in graphs.

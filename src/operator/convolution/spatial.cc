@@ -9,12 +9,6 @@
 
 namespace plait {
 
-PaddingSizes::PaddingSizes(std::string_view mode) : is_same(mode == "same") {
-  if (!is_same && mode != "valid") {
-    fail(ErrorKind::kValue, "padding must be 'same', 'valid' or numbers, got '{}'", mode);
-  }
-}
-
 Ints for_each_axis(std::string_view name, const Sizes& setting, int axes, std::int64_t lowest) {
   constexpr std::int64_t kHighest = std::numeric_limits<std::int32_t>::max();
   const Ints& values = setting.values;

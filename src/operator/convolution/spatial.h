@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "operator/convolution/size_arguments.h"
-#include "plait/nn/functional/size2.h"
 #include "plait/nn/functional/sizes.h"
 
 /// Lets the operators on images serve inputs with one or three spatial axes.

@@ -8,6 +8,7 @@
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait {
 
@@ -20,6 +21,19 @@ void check_eps(double eps) {
 void check_momentum(double momentum) {
   if (std::isnan(momentum) || momentum < 0 || momentum > 1) {
     fail(ErrorKind::kValue, "momentum must be between 0 and 1, but is {}", momentum);
+  }
+}
+
+void check_parameter(std::string_view name, const Tensor& parameter, const Tensor& input,
+                     const Shape& shape) {
+  if (!parameter.defined()) return;
+  if (parameter.shape() != shape) {
+    fail(ErrorKind::kValue, "{} must have the shape {} to go with {}; received {}", name, shape,
+         describe(input), describe(parameter));
+  }
+  if (parameter.dtype() != input.dtype() && parameter.dtype() != compute_dtype(input.dtype())) {
+    fail(ErrorKind::kType, "{} is {}, which does not go with {}; convert one with astype", name,
+         parameter.dtype(), describe(input));
   }
 }
 

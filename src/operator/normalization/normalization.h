@@ -13,6 +13,11 @@ void check_eps(double eps);
 /// Throws unless it is from 0 to 1.
 void check_momentum(double momentum);
 
+/// Throws unless `parameter` is absent, or has `shape` and the dtype of `input` or the one in which
+/// that is computed.
+void check_parameter(std::string_view name, const Tensor& parameter, const Tensor& input,
+                     const Shape& shape);
+
 /// Requires input `index`, if present, to be row-major with `shape`, and to have the dtype of input
 /// 0 or the one in which that is computed.
 void require_parameter(Inference& call, int index, std::string_view name, const Shape& shape);

@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "operator/convolution/size_arguments.h"
-#include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
-#include "plait/nn/functional/pooling.h"
 
 namespace plait {
 namespace {
@@ -104,11 +101,6 @@ OperatorSpec average(std::string_view name) {
           .gradient = spread_average};
 }
 
-const Operator kMaxPool(maximum("max_pool2d"));
-const Operator kAdaptiveMaxPool(maximum("adaptive_max_pool2d"));
-const Operator kAvgPool(average("avg_pool2d"));
-const Operator kAdaptiveAvgPool(average("adaptive_avg_pool2d"));
-
 const Operator kScatter({
     .name = "max_pool2d_scatter",
     .infer = infer_input_gradient,
@@ -155,27 +147,12 @@ TensorList average_again(const GradientCall& call) {
   return {invoke(op, {call.grad()}, call.attributes())[0]};
 }
 
-Tensor pool(const Operator& op, const Tensor& input, const PoolingAttrs& attrs) {
-  return batched_like(input, invoke(op, {as_batch(op.name, input)}, attrs)[0]);
-}
-
-std::pair<Tensor, Tensor> pool_with_indices(const Operator& op, const Tensor& input,
-                                            PoolingAttrs attrs) {
-  attrs.returns_indices = true;
-  const Outputs results = invoke(op, {as_batch(op.name, input)}, std::move(attrs));
-  return {batched_like(input, results[0]), batched_like(input, results[1])};
-}
-
-PoolingAttrs sliding(Size2 kernel_size, std::optional<Size2> stride, Size2 padding, Size2 dilation,
-                     bool ceil_mode) {
-  return {.kernel = kernel_size,
-          .stride = stride.value_or(kernel_size),
-          .padding = padding,
-          .dilation = dilation,
-          .ceil_mode = ceil_mode};
-}
-
 }  // namespace
+
+const Operator kMaxPool(maximum("max_pool2d"));
+const Operator kAdaptiveMaxPool(maximum("adaptive_max_pool2d"));
+const Operator kAvgPool(average("avg_pool2d"));
+const Operator kAdaptiveAvgPool(average("adaptive_avg_pool2d"));
 
 IndexRange PoolingAxis::span(std::int64_t index) const {
   if (!is_adaptive) {
@@ -206,61 +183,4 @@ PoolingGeometry pooling_geometry(const PoolingAttrs& attrs, const Buffer& input,
           .columns = along(3, &Size2::width)};
 }
 
-namespace nn::functional {
-
-Tensor max_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> stride,
-                  Size2 padding, Size2 dilation, bool ceil_mode) {
-  PLAIT_FUNCTION_IN(
-      kNowhere, max_pool2d,
-      "max_pool2d(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False)", "",
-      input, kernel_size, stride, padding, dilation, ceil_mode);
-  return pool(kMaxPool, input, sliding(kernel_size, stride, padding, dilation, ceil_mode));
-}
-
-std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, Size2 kernel_size,
-                                                  std::optional<Size2> stride, Size2 padding,
-                                                  Size2 dilation, bool ceil_mode) {
-  PLAIT_FUNCTION_IN(kNowhere, max_pool2d_with_indices,
-                    "max_pool2d_with_indices(input, kernel_size, stride=None, padding=0, "
-                    "dilation=1, ceil_mode=False)",
-                    "", input, kernel_size, stride, padding, dilation, ceil_mode);
-  return pool_with_indices(kMaxPool, input,
-                           sliding(kernel_size, stride, padding, dilation, ceil_mode));
-}
-
-Tensor avg_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> stride,
-                  Size2 padding, bool ceil_mode, bool count_include_pad,
-                  std::optional<std::int64_t> divisor_override) {
-  PLAIT_FUNCTION_IN(kFunctional, avg_pool2d,
-                    "avg_pool2d(input, kernel_size, stride=None, padding=0, ceil_mode=False, "
-                    "count_include_pad=True, divisor_override=None)",
-                    "The mean of each window, or its sum over `divisor_override`. `stride` "
-                    "defaults to `kernel_size`.",
-                    input, kernel_size, stride, padding, ceil_mode, count_include_pad,
-                    divisor_override);
-  PoolingAttrs attrs = sliding(kernel_size, stride, padding, 1, ceil_mode);
-  attrs.count_include_pad = count_include_pad;
-  attrs.divisor = divisor_override;
-  return pool(kAvgPool, input, attrs);
-}
-
-Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size) {
-  PLAIT_FUNCTION_IN(kNowhere, adaptive_avg_pool2d, "adaptive_avg_pool2d(input, output_size)", "",
-                    input, output_size);
-  return pool(kAdaptiveAvgPool, input, {.adaptive_size = output_size});
-}
-
-Tensor adaptive_max_pool2d(const Tensor& input, Size2 output_size) {
-  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool2d, "adaptive_max_pool2d(input, output_size)", "",
-                    input, output_size);
-  return pool(kAdaptiveMaxPool, input, {.adaptive_size = output_size});
-}
-
-std::pair<Tensor, Tensor> adaptive_max_pool2d_with_indices(const Tensor& input, Size2 output_size) {
-  PLAIT_FUNCTION_IN(kNowhere, adaptive_max_pool2d_with_indices,
-                    "adaptive_max_pool2d_with_indices(input, output_size)", "", input, output_size);
-  return pool_with_indices(kAdaptiveMaxPool, input, {.adaptive_size = output_size});
-}
-
-}  // namespace nn::functional
 }  // namespace plait

@@ -4,6 +4,7 @@
 
 #include "operator/convolution/image.h"
 #include "plait/extension/kernel.h"
+#include "plait/extension/operator.h"
 
 namespace plait {
 
@@ -67,6 +68,11 @@ PoolingGeometry pooling_geometry(const PoolingAttrs& attrs, const Buffer& input,
 ///
 /// Dilation can leave a window with nothing but padding. Its maximum is minus infinity, and its
 /// position is that of no element: -1, or 0 as uint8.
+extern const Operator kMaxPool;
+extern const Operator kAdaptiveMaxPool;
+extern const Operator kAvgPool;
+extern const Operator kAdaptiveAvgPool;
+
 namespace cpu {
 /// (input) to (output, positions). The first NaN wins, or else the first of the largest.
 void max_pool2d_kernel(const KernelCall& call);

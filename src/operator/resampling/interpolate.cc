@@ -10,7 +10,6 @@
 #include "operator/resampling/blend.h"
 #include "plait/extension/function.h"
 #include "plait/nn/functional/pooling.h"
-#include "plait/nn/functional/pooling_nd.h"
 #include "plait/nn/functional/resampling.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/indexing.h"

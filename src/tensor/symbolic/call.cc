@@ -12,12 +12,12 @@ namespace plait::sym {
 namespace {
 
 /// What `invoke` has seen of the call that this thread infers.
-struct Notes {
+struct InferredEffects {
   std::vector<std::shared_ptr<Storage>> written;
   Dim multiply_adds = 0;
   bool draws_random = false;
 };
-thread_local Notes notes;
+thread_local InferredEffects effects;
 
 bool holds_only_tensors(const Argument& argument) {
   if (!argument.is<Argument::List>()) return argument.is<Argument::Input>();
@@ -59,22 +59,22 @@ Inferred Call::infer(std::span<const ValueType> inputs, const DimValues& dims) c
     return found == places.end() ? -1 : found->second;
   };
 
-  notes = {};
+  effects = {};
   Inferred inferred;
   for (const Tensor& output : run({stand_ins, dims, Device()})) {
     inferred.outputs.push_back(type_of(output));
     inferred.aliases.push_back(place_of(output.impl().storage));
   }
-  for (const std::shared_ptr<Storage>& storage : notes.written) {
+  for (const std::shared_ptr<Storage>& storage : effects.written) {
     if (const int place = place_of(storage); place >= 0) inferred.writes.push_back(place);
   }
-  inferred.flops = notes.multiply_adds * 2;
-  inferred.draws_random = notes.draws_random;
+  inferred.flops = effects.multiply_adds * 2;
+  inferred.draws_random = effects.draws_random;
   return inferred;
 }
 
-void note_write(const Tensor& target) { notes.written.push_back(target.impl().storage); }
-void note_draw() { notes.draws_random = true; }
-void note_multiply_adds(Dim count) { notes.multiply_adds = notes.multiply_adds + count; }
+void note_write(const Tensor& target) { effects.written.push_back(target.impl().storage); }
+void note_draw() { effects.draws_random = true; }
+void note_multiply_adds(Dim count) { effects.multiply_adds = effects.multiply_adds + count; }
 
 }  // namespace plait::sym

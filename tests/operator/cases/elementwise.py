@@ -4,7 +4,6 @@ import operator
 import numpy as np
 
 import plait
-from plait.nn import functional as F
 from support.case import Case, N, bools, floats, integers, positive
 
 erf = np.vectorize(math.erf, otypes=[float])
@@ -12,10 +11,6 @@ erf = np.vectorize(math.erf, otypes=[float])
 
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
-
-
-def gelu_tanh(x):
-    return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
 
 
 def named(names, inputs, **options):
@@ -94,12 +89,6 @@ CASES = [
     Case("clip-tensors", plait.clip, np.clip, [floats(N, 9), floats(9, high=0), positive(N, 1)]),
     Case("clip-below", lambda x: plait.clip(x, min=0.3), lambda x: np.maximum(x, 0.3), ANY),
     Case("clip-above", lambda x: plait.clip(x, max=0.3), lambda x: np.minimum(x, 0.3), ANY),
-    Case("relu", F.relu, lambda x: np.maximum(x, 0), ANY),
-    Case("leaky_relu", F.leaky_relu, lambda x: np.where(x > 0, x, x / 100), ANY),
-    Case("gelu", F.gelu, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2, ANY),
-    Case("gelu-tanh", lambda x: F.gelu(x, approximate="tanh"), gelu_tanh, ANY),
-    Case("silu", F.silu, lambda x: x * sigmoid(x), ANY),
-    Case("softplus", lambda x: F.softplus(x, 2), lambda x: np.logaddexp(0, 2 * x) / 2, ANY),
     same("numbers", lambda x: (2 - x) * 3 + 1 / x, POSITIVE, slack=2),
     same("powers", lambda x: (x**2, x**3, x**-1, x**0.5, x**-0.5, x**1.7, 2**x), POSITIVE, slack=2),
     same("scalar", lambda x, y: x * y, [floats(), floats(N, 5)]),

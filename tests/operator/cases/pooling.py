@@ -13,14 +13,16 @@ IMAGES = (N, 19, 7, 9)
 PACKED = (N, 24, 7, 6)
 
 
-def pool(function, name, shape=IMAGES, **settings):
+def pool(function, name, shape=None, **settings):
+    axes = int(function.__name__[-2])
+    usual = IMAGES if axes == 2 else (N, 3, 5, 4, 7)[: 2 + axes]
     kind = "max" if "max" in function.__name__ else "avg"
     return Case(
         f"{function.__name__}-{name}",
         partial(function, **settings),
-        partial(spatial.pool, axes=2, kind=kind, **settings),
-        [floats(*shape)],
-        large=70,
+        partial(spatial.pool, axes=axes, kind=kind, **settings),
+        [floats(*shape or usual)],
+        large=70 if axes == 2 else 30,
     )
 
 
@@ -37,6 +39,9 @@ def expected_gradient(x, grad, **settings):
 
 OVERLAPPING = {"kernel_size": 3, "stride": 2, "padding": 1}
 OVERHANGING = {"kernel_size": (2, 3), "stride": (2, 4), "padding": 1, "ceil_mode": True}
+
+
+UNEVEN = {"kernel_size": (2, 3, 3), "stride": (2, 1, 4), "padding": (1, 0, 1), "ceil_mode": True}
 
 CASES = [
     pool(F.max_pool2d, "plain", kernel_size=2),
@@ -81,4 +86,18 @@ CASES = [
         for name, shape, size in [("few", (1, 8, 21, 13), (1, 2)), ("many", (1, 8, 2, 1), (13, 9))]
     ],
     pool(F.adaptive_max_pool2d, "indices", output_size=(3, 4), return_indices=True),
+    pool(F.max_pool1d, "ceil", kernel_size=2, ceil_mode=True),
+    pool(F.max_pool1d, "indices", (N, 9), kernel_size=3, dilation=2, return_indices=True),
+    pool(F.avg_pool1d, "padded", kernel_size=3, stride=2, padding=1, count_include_pad=False),
+    pool(F.adaptive_avg_pool1d, "uneven", output_size=3),
+    pool(F.adaptive_max_pool1d, "uneven", output_size=3),
+    pool(F.adaptive_max_pool1d, "indices", output_size=2, return_indices=True),
+    pool(F.max_pool3d, "unbatched", (N, 4, 5, 4), kernel_size=2),
+    pool(F.max_pool3d, "indices", dilation=(2, 1, 1), return_indices=True, **UNEVEN),
+    pool(F.avg_pool3d, "uneven", **UNEVEN),
+    pool(F.avg_pool3d, "without-padding", count_include_pad=False, **UNEVEN),
+    pool(F.avg_pool3d, "divisor", kernel_size=2, divisor_override=3),
+    pool(F.adaptive_avg_pool3d, "uneven", output_size=(3, 1, 9)),
+    pool(F.adaptive_max_pool3d, "global", output_size=1),
+    pool(F.adaptive_max_pool3d, "indices", output_size=(2, 3, 4), return_indices=True),
 ]

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "plait/nn/functional/size2.h"
+#include "plait/nn/functional/sizes.h"
 #include "plait/tensor.h"
 
 /// Inputs are shaped `(batch, channels, height, width)`, or without the batch, and results are
@@ -33,5 +33,41 @@ Tensor avg_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> s
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size);
 Tensor adaptive_max_pool2d(const Tensor& input, Size2 output_size);
 std::pair<Tensor, Tensor> adaptive_max_pool2d_with_indices(const Tensor& input, Size2 output_size);
+
+/// The same for inputs shaped `(batch, channels, length)` and `(batch, channels, depth, height,
+/// width)`, or without the batch. An index is the winner's row-major place among the spatial axes.
+Tensor max_pool1d(const Tensor& input, const Sizes& kernel_size,
+                  const std::optional<Sizes>& stride = {}, const Sizes& padding = 0,
+                  const Sizes& dilation = 1, bool ceil_mode = false);
+std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, const Sizes& kernel_size,
+                                                  const std::optional<Sizes>& stride = {},
+                                                  const Sizes& padding = 0,
+                                                  const Sizes& dilation = 1,
+                                                  bool ceil_mode = false);
+Tensor avg_pool1d(const Tensor& input, const Sizes& kernel_size,
+                  const std::optional<Sizes>& stride = {}, const Sizes& padding = 0,
+                  bool ceil_mode = false, bool count_include_pad = true,
+                  std::optional<std::int64_t> divisor_override = {});
+Tensor adaptive_avg_pool1d(const Tensor& input, const Sizes& output_size);
+Tensor adaptive_max_pool1d(const Tensor& input, const Sizes& output_size);
+std::pair<Tensor, Tensor> adaptive_max_pool1d_with_indices(const Tensor& input,
+                                                           const Sizes& output_size);
+
+Tensor max_pool3d(const Tensor& input, const Sizes& kernel_size,
+                  const std::optional<Sizes>& stride = {}, const Sizes& padding = 0,
+                  const Sizes& dilation = 1, bool ceil_mode = false);
+std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, const Sizes& kernel_size,
+                                                  const std::optional<Sizes>& stride = {},
+                                                  const Sizes& padding = 0,
+                                                  const Sizes& dilation = 1,
+                                                  bool ceil_mode = false);
+Tensor avg_pool3d(const Tensor& input, const Sizes& kernel_size,
+                  const std::optional<Sizes>& stride = {}, const Sizes& padding = 0,
+                  bool ceil_mode = false, bool count_include_pad = true,
+                  std::optional<std::int64_t> divisor_override = {});
+Tensor adaptive_avg_pool3d(const Tensor& input, const Sizes& output_size);
+Tensor adaptive_max_pool3d(const Tensor& input, const Sizes& output_size);
+std::pair<Tensor, Tensor> adaptive_max_pool3d_with_indices(const Tensor& input,
+                                                           const Sizes& output_size);
 
 }  // namespace plait::nn::functional

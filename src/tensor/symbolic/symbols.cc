@@ -6,7 +6,7 @@
 #include "plait/ops/manipulation.h"
 #include "plait/symbol.h"
 #include "tensor/autocast.h"
-#include "tensor/symbolic/recording.h"
+#include "tensor/symbolic/graph_builder.h"
 
 namespace plait::sym {
 namespace {
@@ -49,19 +49,19 @@ Tensor capture_anew(const Tensor& x) {
 
 void note_effects(const std::shared_ptr<Node>& node, const TensorList& symbols) {
   const auto& [call, inferred] = std::get<Node::Computation>(node->content);
-  Recording* recording = Recording::current();
+  GraphBuilder* builder = GraphBuilder::current();
   // Even a draw that nothing uses moves the later ones.
-  if (inferred.draws_random && recording != nullptr) recording->effects.push_back(node);
+  if (inferred.draws_random && builder != nullptr) builder->effects.push_back(node);
   for (const int input : inferred.writes) {
     Memory& memory = *symbols[input].impl().symbol->memory;
-    if (memory.is_real && recording == nullptr && inferred.outputs.empty()) {
+    if (memory.is_real && builder == nullptr && inferred.outputs.empty()) {
       fail(ErrorKind::kRuntime,
            "{}: outside a module, a graph cannot write to a real tensor; use the form that returns "
            "a result, or write to sym.capture(tensor).copy()",
            call.function->name());
     }
     memory.last_write = node;
-    if (memory.outlasts_call && recording != nullptr) recording->effects.push_back(node);
+    if (memory.outlasts_call && builder != nullptr) builder->effects.push_back(node);
   }
 }
 
@@ -85,9 +85,9 @@ Tensor named(const Tensor& x, const std::string& name) {
 
 Tensor capture(const Tensor& x) {
   if (x.impl().symbol) return x;
-  Recording* recording = Recording::current();
-  if (recording == nullptr || !x.is_leaf()) return capture_anew(x);
-  Tensor& known = recording->captured[&x.impl()];
+  GraphBuilder* builder = GraphBuilder::current();
+  if (builder == nullptr || !x.is_leaf()) return capture_anew(x);
+  Tensor& known = builder->captured[&x.impl()];
   if (!known.defined()) known = capture_anew(x);
   return known;
 }
@@ -103,8 +103,8 @@ TensorList add_node(const DeclaredFunction& function, Argument::List arguments,
   const Inferred inferred = call.infer(types);
 
   const auto node = std::make_shared<Node>(Node::Computation{std::move(call), inferred});
-  if (const Recording* recording = Recording::current()) {
-    node->only_when_training = recording->training;
+  if (const GraphBuilder* builder = GraphBuilder::current()) {
+    node->only_when_training = builder->training;
   }
   for (const Tensor& symbol : symbols) add_input(*node, symbol);
   note_effects(node, symbols);

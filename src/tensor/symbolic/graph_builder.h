@@ -26,16 +26,16 @@ struct ModuleCall {
 TensorList call_module(const ModuleCall& call);
 
 /// While one exists, this thread's calls all become nodes.
-class Recording {
+class GraphBuilder {
  public:
   /// `traced` is the module that the graph is to be a trace of, if any.
-  explicit Recording(const void* traced = nullptr);
-  ~Recording();
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
+  explicit GraphBuilder(const void* traced = nullptr);
+  ~GraphBuilder();
+  GraphBuilder(const GraphBuilder&) = delete;
+  GraphBuilder& operator=(const GraphBuilder&) = delete;
 
   /// This thread's, or null.
-  static Recording* current();
+  static GraphBuilder* current();
 
   const void* const traced;
   /// The outermost module that is being called, and the mode that it runs in.
@@ -48,7 +48,7 @@ class Recording {
 
  private:
   PhaseScope phase_;
-  Recording* outer_;
+  GraphBuilder* outer_;
 };
 
 /// `x` under a name. It depends on `effects` too.

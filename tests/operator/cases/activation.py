@@ -1,9 +1,12 @@
+import math
 from functools import partial
 
 import numpy as np
 
 from plait.nn import functional as F
 from support.case import Case, N, floats
+
+erf = np.vectorize(math.erf, otypes=[float])
 
 
 def activation(function, reference, **settings):
@@ -15,7 +18,19 @@ def elu(x, alpha):
     return np.where(x > 0, x, alpha * np.expm1(x))
 
 
+def gelu_tanh(x):
+    return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+
+ANY = [floats(N, 131)]
+
 CASES = [
+    Case("relu", F.relu, lambda x: np.maximum(x, 0), ANY),
+    Case("leaky_relu", F.leaky_relu, lambda x: np.where(x > 0, x, x / 100), ANY),
+    Case("gelu", F.gelu, lambda x: x * (1 + erf(x / math.sqrt(2))) / 2, ANY),
+    Case("gelu-tanh", lambda x: F.gelu(x, approximate="tanh"), gelu_tanh, ANY),
+    Case("silu", F.silu, lambda x: x / (1 + np.exp(-x)), ANY),
+    Case("softplus", lambda x: F.softplus(x, 2), lambda x: np.logaddexp(0, 2 * x) / 2, ANY),
     activation(F.hardtanh, lambda x: np.clip(x, -2, 3.5), min_val=-2, max_val=3.5),
     activation(F.relu6, lambda x: np.clip(x, 0, 6)),
     activation(F.hardsigmoid, lambda x: np.clip(x / 6 + 0.5, 0, 1)),

@@ -1,8 +1,5 @@
-#include "plait/nn/functional/sample_norm.h"
+// Group normalisation, and instance normalisation, which has a group for each channel.
 
-#include <limits>
-
-#include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/widened_float.h"
@@ -10,7 +7,6 @@
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
 #include "plait/nn/functional/normalization.h"
-#include "plait/ops/decomposition.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
@@ -23,19 +19,6 @@ using X = const expr::Expr&;
 
 const Elementwise kScaleAndShift("scale_and_shift", Typing::kFloating,
                                  [](X x, X scale, X shift) { return x * scale + shift; });
-
-void check_parameter(std::string_view name, const Tensor& parameter, const Tensor& input,
-                     const Shape& shape) {
-  if (!parameter.defined()) return;
-  if (parameter.shape() != shape) {
-    fail(ErrorKind::kValue, "{} must have the shape {} to go with {}; received {}", name, shape,
-         describe(input), describe(parameter));
-  }
-  if (parameter.dtype() != input.dtype() && parameter.dtype() != compute_dtype(input.dtype())) {
-    fail(ErrorKind::kType, "{} is {}, which does not go with {}; convert one with astype", name,
-         parameter.dtype(), describe(input));
-  }
-}
 
 Tensor normalize_groups(const Tensor& input, Dim groups, Dim channels_in_group,
                         const Tensor& weight, const Tensor& bias, double eps) {
@@ -117,45 +100,6 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
     Tensor result = normalize_groups(input, input.shape(1), 1, weight, bias, eps);
     if (running_mean.defined()) follow_instances(input, running_mean, running_var, momentum);
     return result;
-  });
-}
-
-Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
-                std::optional<double> eps) {
-  PLAIT_FUNCTION_IN(kFunctional, rms_norm,
-                    "rms_norm(input, normalized_shape, weight=None, eps=None)",
-                    "Divides by the root of the mean square over the last axes, whose lengths are "
-                    "`normalized_shape`. By default `eps` is the machine epsilon of float64 for "
-                    "that dtype, and of float32 for others.",
-                    input, normalized_shape, weight, eps);
-  return naming_errors("rms_norm", [&] {
-    const int first_axis = input.ndim() - normalized_shape.ndim();
-    if (normalized_shape.empty() || first_axis < 0 ||
-        input.shape().slice(first_axis, input.ndim()) != normalized_shape) {
-      fail(ErrorKind::kValue, "normalized_shape {} must be one or more last axes of {}",
-           normalized_shape, describe(input));
-    }
-    const Tensor wide = widened_float(input);
-    check_parameter("weight", weight, input, normalized_shape);
-    const double added =
-        eps.value_or(wide.dtype() == float64 ? std::numeric_limits<double>::epsilon()
-                                             : double{std::numeric_limits<float>::epsilon()});
-    check_eps(added);
-    Ints axes;
-    for (int axis = first_axis; axis < input.ndim(); ++axis) axes.push_back(axis);
-    const Tensor result = wide * rsqrt(mean(square(wide), axes, true) + added);
-    return (weight.defined() ? result * weight : result).astype(input.dtype());
-  });
-}
-
-Tensor normalize(const Tensor& input, double p, const Axes& dim, double eps) {
-  PLAIT_FUNCTION_IN(kFunctional, normalize, "normalize(input, p=2.0, dim=1, eps=1e-12)",
-                    "Divides by the `p`-norm along `dim`, or by `eps` if that is more.", input, p,
-                    dim, eps);
-  return naming_errors("normalize", [&] {
-    check_eps(eps);
-    const Tensor wide = widened_float(input);
-    return (wide / clip(linalg::vector_norm(wide, dim, true, p), eps, {})).astype(input.dtype());
   });
 }
 

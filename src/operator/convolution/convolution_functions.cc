@@ -1,16 +1,15 @@
-// Each of these is one convolution of images. In a volume, the kernel's taps along the depth count
-// as further channels.
-
-#include "plait/nn/functional/convolution_nd.h"
+// The public convolutions. Each is one convolution of images. In a volume, the kernel's taps along
+// the depth count as further channels.
 
 #include <algorithm>
 
 #include "core/fail.h"
+#include "operator/convolution/convolution.h"
 #include "operator/convolution/image.h"
-#include "operator/convolution/input_gradient.h"
 #include "operator/convolution/spatial.h"
 #include "operator/indexing/rows.h"
 #include "plait/extension/function.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/convolution.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
@@ -225,6 +224,18 @@ Tensor convolve_transposed(const Convolution& call, const Sizes& output_padding)
   return result + call.bias.reshape(per_channel);
 }
 
+void set_same_padding(ConvolutionAttrs& attrs, const Shape& weight) {
+  if (attrs.stride != 1) {
+    fail(ErrorKind::kValue, "padding 'same' needs a stride of 1, got ({}, {})", attrs.stride.height,
+         attrs.stride.width);
+  }
+  check_setting("dilation", attrs.dilation, 1);
+  const std::int64_t rows = ((weight[2] - 1) * attrs.dilation.height).value();
+  const std::int64_t columns = ((weight[3] - 1) * attrs.dilation.width).value();
+  attrs.padding_before = {rows / 2, columns / 2};
+  attrs.padding_after = {rows - rows / 2, columns - columns / 2};
+}
+
 template <int kAxes>
 Tensor plain(const Tensor& input, const Tensor& weight, const Tensor& bias, const Sizes& stride,
              const PaddingSizes& padding, const Sizes& dilation, std::int64_t groups) {
@@ -256,6 +267,27 @@ Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, con
   return plain<1>(input, weight, bias, stride, padding, dilation, groups);
 }
 
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, Size2 stride,
+              ConvPadding padding, Size2 dilation, std::int64_t groups) {
+  PLAIT_FUNCTION_IN(
+      kFunctional, conv2d,
+      "conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
+      "Slides `weight`, of (out_channels, in_channels / groups, height, width), over `input`, of "
+      "(batch, in_channels, height, width) or without the batch. `padding` may also be 'same' or "
+      "'valid'. The result is channels-last in memory.",
+      input, weight, bias, stride, padding, dilation, groups);
+  ConvolutionAttrs attrs = {.stride = stride,
+                            .padding_before = padding.size,
+                            .padding_after = padding.size,
+                            .dilation = dilation,
+                            .groups = groups};
+  // The shape rule reports a weight with other than four axes.
+  if (weight.ndim() == 4 && padding.is_same) {
+    naming_errors("conv2d", [&] { set_same_padding(attrs, weight.shape()); });
+  }
+  return batched_like(input, invoke(kConv2d, {as_batch("conv2d", input), weight, bias}, attrs)[0]);
+}
+
 Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, const Sizes& stride,
               const PaddingSizes& padding, const Sizes& dilation, std::int64_t groups) {
   PLAIT_FUNCTION_IN(kFunctional, conv3d,
@@ -272,10 +304,8 @@ Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor&
       kFunctional, conv_transpose1d,
       "conv_transpose1d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
       "dilation=1)",
-      "The transpose of the convolution with this `weight`, of (in_channels, out_channels / "
-      "groups, kernel...). A length n becomes (n - 1) * stride - 2 * padding + (kernel - 1) * "
-      "dilation + output_padding + 1. The result is channels-last in memory.",
-      input, weight, bias, stride, padding, output_padding, groups, dilation);
+      "As `conv_transpose2d`, with one spatial axis.", input, weight, bias, stride, padding,
+      output_padding, groups, dilation);
   return transposed<1>(input, weight, bias, stride, padding, output_padding, groups, dilation);
 }
 
@@ -300,10 +330,8 @@ Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor&
       kFunctional, conv_transpose3d,
       "conv_transpose3d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, "
       "dilation=1)",
-      "The transpose of the convolution with this `weight`, of (in_channels, out_channels / "
-      "groups, kernel...). A length n becomes (n - 1) * stride - 2 * padding + (kernel - 1) * "
-      "dilation + output_padding + 1. The result is channels-last in memory.",
-      input, weight, bias, stride, padding, output_padding, groups, dilation);
+      "As `conv_transpose2d`, with three spatial axes.", input, weight, bias, stride, padding,
+      output_padding, groups, dilation);
   return transposed<3>(input, weight, bias, stride, padding, output_padding, groups, dilation);
 }
 
