@@ -10,8 +10,8 @@
 #include "core/on_scope_exit.h"
 #include "core/type_name.h"
 #include "nn/state.h"
-#include "tensor/symbolic/record.h"
-#include "tensor/symbolic/recording.h"
+#include "plait/extension/argument.h"
+#include "tensor/symbolic/graph_builder.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
