@@ -184,6 +184,8 @@ void Tensor::set_data(const Tensor& data) const {
   if (sym::wants_node(*this, data)) {
     fail(ErrorKind::kRuntime, "set_data: a graph cannot replace a tensor's data; assign to it");
   }
+  // `p.data -= x` ends with this.
+  if (is_leaf() && !impl().base.defined() && same_elements(*this, data)) return;
   if (Tracer* tracer = active_tracer()) tracer->before_replacing_data(*this);
   if (!is_leaf()) fail(ErrorKind::kRuntime, "set_data: only a leaf's data can be replaced");
   if (data.shape() != shape() || (impl().history && !is_floating(data.dtype()))) {

@@ -51,7 +51,7 @@ def test_a_module_keeps_its_class_methods_and_attributes(static):
     assert compiled(ONE).item() == 2
     compiled.apply(lambda module: setattr(module, "factor", 3))
     assert (compiled(ONE).item(), original(ONE).item()) == (3, 3)
-    with compiled.register_forward_hook(lambda module, _, y: y + (module is original)):
+    with compiled.register_forward_hook(lambda module, _, y: y + (module is compiled)):
         assert compiled.eval()(ONE).item() == 4
     assert not original.training
     assert compiled.compile_count > 0

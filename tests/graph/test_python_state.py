@@ -139,7 +139,7 @@ def test_state_that_starts_as_zeros_outlives_a_call_that_never_ran(ending):
 
 def test_a_tensor_kept_from_a_failed_call_raises_on_use():
     kept = []
-    step = plait.compile(lambda x, index: kept.append(x[index] + 1))
+    step = plait.compile(lambda x, index: kept.append(x[index + 1] + 1))
     with pytest.raises(IndexError):
         step(plait.ones(2), plait.asarray([5]))
     with pytest.raises(RuntimeError, match="has no values: the call failed"):
