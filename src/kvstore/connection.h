@@ -12,14 +12,14 @@
 
 namespace plait::kvstore {
 
-inline constexpr std::uint32_t kProtocol = 1;
+inline constexpr std::uint32_t kProtocol = 2;
 /// How often each end looks at its clocks and gives a sign of life.
 inline constexpr std::chrono::milliseconds kTick{200};
 
 /// Messages over a socket. Nothing blocks, so a stopped peer stops nobody.
 class Connection {
  public:
-  /// Until a peer has shown the token, it gets to send no more than this.
+  /// Until a peer has proved that it has the token, no message of its may be longer than this.
   static constexpr std::size_t kMostFirstBytes = 1024;
   static constexpr std::size_t kMostBytes = std::size_t{1} << 20;
 

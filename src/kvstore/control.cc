@@ -8,6 +8,7 @@
 #include "engine/host.h"
 #include "kvstore/connection.h"
 #include "kvstore/coordinator.h"
+#include "kvstore/handshake.h"
 
 namespace plait::kvstore {
 namespace {
@@ -17,25 +18,16 @@ using wire::Message;
 
 constexpr std::size_t kLongestText = 4000;
 
-Message hello_of(const Job& job) {
-  Message message;
-  wire::Hello& hello = *message.mutable_hello();
-  hello.set_token(job.token);
-  hello.set_protocol(kProtocol);
-  hello.set_rank(job.rank);
-  hello.set_size(job.size);
-  hello.set_restart(job.restart);
-  return message;
-}
-
 /// From the first try to reach the coordinator until its welcome.
 class Rendezvous {
  public:
   Rendezvous(const Job& job, std::jthread& coordinator) : job_(job) {
+    prepare_handshakes();
     if (job.rank != 0) return;
     auto [near, far] = Socket::pair();
-    // First, so that it is admitted before anything can end the job.
-    say_hello(std::move(near));
+    // Both ends are in this process, so they need no handshake.
+    connection.emplace(std::move(near), Connection::kMostBytes);
+    is_trusted_ = true;
     coordinator = start_coordinator(job, std::move(far));
   }
 
@@ -49,16 +41,23 @@ class Rendezvous {
              job_.coordinator.text(), job_.timeout.count(), problem_);
       }
       std::optional<Socket> socket = Socket::connect(job_.coordinator, problem_);
-      socket ? say_hello(std::move(*socket))
-             : std::this_thread::sleep_for(engine::kInterruptPeriod);
+      socket ? open(std::move(*socket)) : std::this_thread::sleep_for(engine::kInterruptPeriod);
       heard_ = now;
       return false;
     }
     pollfd interest = connection->interest();
     poll(&interest, 1, engine::kInterruptPeriod.count());
     while (const std::optional<Message> message = connection->receive()) {
+      if (message->has_turned_away()) {
+        fail(ErrorKind::kRuntime, "the job at {} turned rank {} away: {}", job_.coordinator.text(),
+             job_.rank, message->turned_away());
+      }
       heard_ = now;
-      if (take(*message)) return true;
+      if (!is_trusted_) {
+        shake_hands(*message);
+      } else if (take(*message)) {
+        return true;
+      }
     }
     if (is_admitted_ && (!connection->is_open() || now - heard_ > job_.silence_limit())) {
       fail(ErrorKind::kRuntime, "rank 0 has died or stalled before all ranks had joined");
@@ -75,15 +74,38 @@ class Rendezvous {
   std::string address;
 
  private:
-  void say_hello(Socket socket) {
-    connection.emplace(std::move(socket), Connection::kMostBytes).send(hello_of(job_));
+  void open(Socket socket) {
+    connection.emplace(std::move(socket), Connection::kMostFirstBytes);
+    expected_proof_.clear();
+    is_trusted_ = false;
+  }
+
+  void shake_hands(const Message& message) {
+    if (expected_proof_.empty() && message.has_challenge()) return say_hello(message.challenge());
+    if (expected_proof_.empty() || !proofs_match(message.proof(), expected_proof_)) {
+      fail(ErrorKind::kRuntime,
+           "rank {} reached {}, but what listens there did not prove that it has this job's "
+           "PLAIT_TOKEN",
+           job_.rank, job_.coordinator.text());
+    }
+    is_trusted_ = true;
+    connection->most_bytes = Connection::kMostBytes;
+  }
+
+  void say_hello(const std::string& challenge) {
+    Message message;
+    wire::Hello& hello = *message.mutable_hello();
+    hello.set_protocol(kProtocol);
+    hello.set_rank(job_.rank);
+    hello.set_size(job_.size);
+    hello.set_restart(job_.restart);
+    hello.set_challenge(new_challenge());
+    hello.set_proof(make_proof(Prover::kRank, job_.token, challenge, hello));
+    expected_proof_ = make_proof(Prover::kCoordinator, job_.token, challenge, hello);
+    connection->send(message);
   }
 
   bool take(const Message& message) {
-    if (message.has_turned_away()) {
-      fail(ErrorKind::kRuntime, "the job at {} turned rank {} away: {}", job_.coordinator.text(),
-           job_.rank, message.turned_away());
-    }
     if (message.has_abort()) fail(ErrorKind::kRuntime, "{}", message.abort());
     if (message.has_progress()) {
       is_admitted_ = true;
@@ -98,6 +120,9 @@ class Rendezvous {
   const Job& job_;
   AwakeClock clock_;
   Seconds heard_{0};
+  /// What the other end must send as its proof. It is empty until this rank has said hello.
+  std::string expected_proof_;
+  bool is_trusted_ = false;
   bool is_admitted_ = false;
   std::string problem_;
 };

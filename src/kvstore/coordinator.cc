@@ -6,24 +6,18 @@
 
 #include "core/fail.h"
 #include "kvstore/connection.h"
+#include "kvstore/handshake.h"
 
 namespace plait::kvstore {
 namespace {
 
 using wire::Message;
 
-/// It takes as long whichever character differs.
-bool are_equal_secrets(std::string_view a, std::string_view b) {
-  unsigned difference = a.size() != b.size() ? 1 : 0;
-  for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) difference |= a[i] ^ b[i];
-  return difference == 0;
-}
-
 class Coordinator {
  public:
   Coordinator(const Job& job, Socket own)
       : job_(job), listener_(Socket::listen(job.coordinator)), ranks_(job.size) {
-    strangers_.push_back({Connection(std::move(own), Connection::kMostFirstBytes), now_});
+    ranks_[0].connection.emplace(std::move(own), Connection::kMostBytes);
   }
 
   void run(const std::stop_token& stop) {
@@ -52,6 +46,7 @@ class Coordinator {
   struct Stranger {
     Connection connection;
     Seconds arrived;
+    std::string challenge;
   };
   struct Rank {
     std::optional<Connection> connection;
@@ -110,11 +105,15 @@ class Coordinator {
     while (strangers_.size() < kMostStrangers) {
       std::optional<Socket> socket = listener_->accept();
       if (!socket) break;
-      strangers_.push_back({Connection(std::move(*socket), Connection::kMostFirstBytes), now_});
+      Message message;
+      message.set_challenge(new_challenge());
+      strangers_.push_back(
+          {Connection(std::move(*socket), Connection::kMostFirstBytes), now_, message.challenge()});
+      strangers_.back().connection.send(message);
     }
     strangers_.remove_if([&](Stranger& stranger) {
       const std::optional<Message> message = stranger.connection.receive();
-      if (message && message->has_hello()) greet(stranger.connection, message->hello());
+      if (message && message->has_hello()) greet(stranger, message->hello());
       return message || !stranger.connection.is_open() || now_ - stranger.arrived > kTimeForHello;
     });
     // A flood of silent connections must not keep a rank out.
@@ -123,11 +122,21 @@ class Coordinator {
       welcome();
   }
 
-  void greet(Connection& connection, const wire::Hello& hello) {
+  void greet(Stranger& stranger, const wire::Hello& hello) {
+    Connection& connection = stranger.connection;
+    const auto proof_by = [&](Prover prover) {
+      return make_proof(prover, job_.token, stranger.challenge, hello);
+    };
     Message answer;
-    if (!are_equal_secrets(hello.token(), job_.token)) {
-      answer.set_turned_away("its PLAIT_TOKEN is not that job's");
-    } else if (hello.restart() != static_cast<std::uint32_t>(job_.restart)) {
+    if (!proofs_match(hello.proof(), proof_by(Prover::kRank))) {
+      answer.set_turned_away(hello.protocol() == kProtocol
+                                 ? "its PLAIT_TOKEN is not that job's"
+                                 : "it runs another release of Plait than rank 0");
+      return connection.send(answer);
+    }
+    answer.set_proof(proof_by(Prover::kCoordinator));
+    connection.send(answer);
+    if (hello.restart() != static_cast<std::uint32_t>(job_.restart)) {
       answer.set_try_again(true);
     } else if (const std::string misfit = misfit_of(hello); !misfit.empty()) {
       end(misfit);

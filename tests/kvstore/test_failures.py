@@ -246,6 +246,7 @@ def test_strangers_are_turned_away_and_the_job_goes_on(port):
             assert "turned rank 1 away: its PLAIT_TOKEN" in outcome_of(stranger).stderr
         for data in [struct.pack("<I", 2**31), b"GET / HTTP/1.1\r\n\r\n", b"\3\0\0\0\xff\xff\xff"]:
             with socket.create_connection(address, timeout=30) as connection:
+                connection.recv(100)  # The challenge.
                 connection.sendall(data[:7])
                 with contextlib.suppress(ConnectionResetError):
                     assert connection.recv(100) == b""

@@ -6,6 +6,8 @@ import socket
 
 import pytest
 
+from support.relay import Relay, connect
+
 QUICK = "--grace=0.3"
 
 
@@ -61,6 +63,31 @@ def test_strangers_are_turned_away_and_do_no_harm(jobs, port):
             assert jobs.token.encode() not in b"".join(iter(lambda s=stranger: s.recv(999), b""))
     with socket.create_connection(("127.0.0.1", port)):
         assert jobs.start_node(1, 2, port, "true").wait() == first.wait() == 0
+
+
+def test_launchers_never_send_the_token_and_refuse_a_replayed_handshake(jobs, port):
+    first = jobs.start_node(0, 2, port, "true")
+    connect(port).close()
+    with Relay(port) as relay:
+        assert jobs.start_node(1, 2, relay.port, "true").wait() == first.wait() == 0
+    [(sent, received)] = relay.records
+    assert b"Join" in sent and b"Welcome" in received
+    assert jobs.token.encode() not in sent + received
+
+    first = jobs.start_node(0, 2, port, "true")
+    with connect(port) as connection, connection.makefile("rb") as answers:
+        connection.sendall(next(line for line in sent.splitlines(True) if b"Join" in line))
+        assert b"PLAIT_TOKEN is not the same" in answers.read()
+    assert jobs.start_node(1, 2, port, "true").wait() == first.wait() == 0
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        second = jobs.start_node(1, 2, listener.getsockname()[1], "touch", "ran")
+        listener.settimeout(60)
+        with listener.accept()[0] as connection:
+            connection.sendall(received)
+            assert second.wait() == 1
+    assert "PLAIT_TOKEN is not the same" in second.errors
+    assert not (jobs.folder / "ran").exists()
 
 
 @pytest.mark.parametrize(
