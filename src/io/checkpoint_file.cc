@@ -48,12 +48,38 @@ int number_at(const Metadata& metadata, const char* key) {
   fail(ErrorKind::kValue, "the checkpoint is damaged: it fails its checksum");
 }
 
+/// `tensors` are as `read_safetensors` gave them.
+std::uint32_t verified_checksum(const Metadata& metadata, const StateDict& tensors) {
+  std::uint32_t stored = 0;
+  const auto trailer = tensors.find(kTrailer);
+  if (trailer == tensors.end() || trailer->second.dtype() != uint8 ||
+      trailer->second.shape() != Shape{sizeof(stored)})
+    fail_damaged();
+  trailer->second.copy_to_host(&stored, uint8);
+  std::map<std::string, std::uint32_t> checksums;
+  for (const auto& [name, values] : tensors) {
+    if (name == kTrailer) continue;
+    checksums[name] = io::checksum_of(
+        name, values.device() == Device() ? values : host_snapshot(values, values.dtype()));
+  }
+  if (stored != checksum_of(metadata, checksums)) fail_damaged();
+  return stored;
+}
+
 }  // namespace
 
 std::uint32_t checksum_of(const std::string& name, const Tensor& values) {
   const std::string type = fmt::format("{}:{}{}", name, values.dtype(), values.shape());
   const std::size_t bytes = values.size().value() * itemsize(values.dtype());
   return crc_of({values.impl().storage->data(), bytes}, crc_of(std::as_bytes(std::span(type))));
+}
+
+void verify_if_checkpoint(const Metadata& metadata, const StateDict& tensors) {
+  // Weights that were saved with a copy of a checkpoint's metadata have no trailer, and a later
+  // version may compute its checksum differently.
+  const int version = number_at(metadata, kVersionKey);
+  if (version >= 1 && version <= kVersion && tensors.contains(kTrailer))
+    verified_checksum(metadata, tensors);
 }
 
 void write_checkpoint(const std::filesystem::path& path, const CheckpointContents& contents) {
@@ -97,20 +123,13 @@ CheckpointContents read_checkpoint(const std::filesystem::path& path, std::uint3
            version, kVersion);
     }
   });
-  const auto trailer = tensors.extract(kTrailer);
-  if (!trailer || trailer.mapped().dtype() != uint8 ||
-      trailer.mapped().shape() != Shape{sizeof(checksum)})
-    fail_damaged();
-  trailer.mapped().copy_to_host(&checksum, uint8);
-  std::map<std::string, std::uint32_t> checksums;
-  for (const auto& [name, values] : tensors) checksums[name] = checksum_of(name, values);
+  checksum = verified_checksum(metadata, tensors);
   const int ranks = number_at(metadata, "ranks");
   const auto objects =
       nlohmann::json::parse(metadata["objects"], nullptr, /*allow_exceptions=*/false);
-  if (checksum != checksum_of(metadata, checksums) || ranks < 1 || ranks > kMostRanks ||
-      !objects.is_array() || !std::all_of(objects.begin(), objects.end(), [](const auto& name) {
-        return name.is_string();
-      })) {
+  if (ranks < 1 || ranks > kMostRanks || !objects.is_array() ||
+      !std::all_of(objects.begin(), objects.end(),
+                   [](const auto& name) { return name.is_string(); })) {
     fail_damaged();
   }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/io.h"
 #include "plait/state_dict.h"
 
 /// A checkpoint is a safetensors file. docs/checkpoints.md gives its keys. Errors leave the path
@@ -21,6 +22,9 @@ struct CheckpointContents {
 
 /// Of the name, the type and the elements. `values` comes from `host_snapshot`.
 std::uint32_t checksum_of(const std::string& name, const Tensor& values);
+
+/// Throws if these are the contents of a checkpoint file, and fail its checksum.
+void verify_if_checkpoint(const Metadata& metadata, const StateDict& tensors);
 
 void write_checkpoint(const std::filesystem::path& path, const CheckpointContents& contents);
 /// Also gives the checksum of the whole, which has held.

@@ -12,6 +12,7 @@
 #include "core/fail.h"
 #include "engine/host.h"
 #include "io/atomic_file.h"
+#include "io/checkpoint_file.h"
 #include "io/file.h"
 #include "kvstore/world.h"
 #include "plait/io.h"
@@ -136,7 +137,11 @@ StateDict io::read_safetensors(const std::filesystem::path& path, Device device,
 
 StateDict load(const std::filesystem::path& path, Device device) {
   return naming_errors(fmt::format("load '{}'", path.string()), [&] {
-    return io::read_safetensors(path, device, [](const Metadata& /*metadata*/) {});
+    Metadata metadata;
+    StateDict tensors =
+        io::read_safetensors(path, device, [&](const Metadata& found) { metadata = found; });
+    io::verify_if_checkpoint(metadata, tensors);
+    return tensors;
   });
 }
 

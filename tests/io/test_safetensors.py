@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 
 import plait
-from support.devices import ACCELERATOR
+from support.devices import ACCELERATOR, DEVICES
 from support.processes import IS_STRESS, start_python, wait_until
 
 NUMPY_DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
@@ -416,3 +416,17 @@ def test_damaged_headers_load_only_where_the_safetensors_package_agrees(path):
         accepted += 1
         assert_same(loaded, safetensors.numpy.load(bytes(damaged)))
     assert 0 < accepted < 200
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_load_checks_the_checksum_of_a_checkpoint(tmp_path, device):
+    path, values = tmp_path / "run.ckpt", np.arange(5, dtype=np.float32)
+    plait.save_checkpoint(path, model={"w": plait.asarray(values)})
+    weights = {"w": plait.load(path, device)["objects/model/w"]}
+    assert weights["w"].tolist() == values.tolist()
+    # These have a checkpoint's metadata, but no checksum.
+    plait.save(weights, tmp_path / "weights", plait.load_metadata(path))
+    assert plait.load(tmp_path / "weights").keys() == {"w"}
+    path.write_bytes(path.read_bytes().replace(values.tobytes(), (values + 1).tobytes()))
+    with pytest.raises(ValueError, match=r"load '.*run\.ckpt'.*fails its checksum"):
+        plait.load(path, device)

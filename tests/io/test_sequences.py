@@ -116,3 +116,11 @@ def test_bucketing_spares_padding_and_compiling_and_still_shuffles():
     assert count.compile_count <= 7
     first, second = ({frozenset(ids.tolist()) for ids, _ in batches} for batches in epochs)
     assert len(first & second) < 10
+
+
+@pytest.mark.parametrize("shape", ["(9,", f"({2**70},), }}", f"({2**62},), }}", "(-9,), }"])
+def test_a_token_file_with_a_damaged_header(tmp_path, shape):
+    header = f"{{'descr': '<i8', 'fortran_order': False, 'shape': {shape}".ljust(117) + "\n"
+    (tmp_path / "t.npy").write_bytes(b"\x93NUMPY\1\0\x76\0" + header.encode() + bytes(72))
+    with pytest.raises(ValueError, match=r"TokenFile: cannot read '.*t\.npy'"):
+        plait.data.TokenFile(tmp_path / "t.npy", 2)

@@ -52,7 +52,7 @@ def read(path: Path, ranks_per_host: int | None = None) -> dict[str, int]:
 
     lines_of: dict[str, list[int | None]] = {}
     for number, line in enumerate(text.split("\n"), 1):
-        if words := re.sub(r"\s*=\s*", "=", line.partition("#")[0]).split():
+        if words := "=".join(map(str.strip, line.partition("#")[0].split("="))).split():
             try:
                 slots = _parse_slots(words[1:])
                 lines_of.setdefault(_parse_destination(words[0]), []).append(slots)

@@ -49,7 +49,7 @@ class TokenFile:
         path = os.path.expanduser(path)
         try:
             self.tokens = _map(path, None if dtype is None else np.dtype(dtype), offset)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise ValueError(f"TokenFile: cannot read '{path}': {error}") from error
         if len(self.tokens) <= length:
             raise ValueError(
@@ -69,7 +69,13 @@ def _map(path: str, dtype: np.dtype[Any] | None, offset: int) -> np.ndarray[Any,
     with open(path, "rb") as file:
         has_header = file.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
     if has_header:
-        tokens = np.load(path, mmap_mode="r", allow_pickle=False)
+        try:
+            with np.errstate(over="raise"):
+                tokens = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError):
+            raise
+        except Exception as error:  # NumPy's parser raises many kinds.
+            raise ValueError(f"its header is damaged: {error!r}") from error
         if offset > 0 or (dtype is not None and dtype != tokens.dtype):
             raise ValueError(f"its header says {tokens.dtype}, so pass neither dtype nor offset")
     elif dtype is None:
