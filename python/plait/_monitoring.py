@@ -6,11 +6,12 @@ import atexit
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from plait import _C
 from plait._C import Tensor
+from plait._scopes import Scope
 
 if TYPE_CHECKING:
     from plait.kvstore import KVStore
@@ -31,17 +32,15 @@ def profile(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
         print(_C.end_profile(path))
 
 
-@contextlib.contextmanager
-def detect_nan() -> Iterator[None]:
+class detect_nan(Scope):
     """Makes the first operator that gives a NaN in a `with` block raise, naming itself.
 
     It waits for each operator, and runs compiled functions eagerly, so it is slow.
     """
-    _C.enter_nan_check()
-    try:
-        yield
-    finally:
-        _C.leave_nan_check()
+
+    def _enter(self) -> Callable[[], object]:
+        _C.enter_nan_check()
+        return _C.leave_nan_check
 
 
 class Board:

@@ -1,17 +1,17 @@
 """Mixed precision: `autocast`, and the loss scaling that float16 needs."""
 
-from collections.abc import Mapping
-from contextlib import ContextDecorator
+from collections.abc import Callable, Mapping
 
 from plait._C import Device, DType, Tensor, bfloat16
 from plait._C import amp as native
 from plait._C.amp import autocast_dtype
+from plait._scopes import Scope
 from plait.optim import Optimizer
 
 __all__ = ["GradScaler", "autocast", "autocast_dtype"]
 
 
-class autocast(ContextDecorator):
+class autocast(Scope):
     """Mixed precision on this thread, in a `with` block or as a decorator.
 
     Matrix products, convolutions and attention run in `dtype`, which is bfloat16 or float16. What
@@ -22,11 +22,9 @@ class autocast(ContextDecorator):
     def __init__(self, dtype: DType | str = bfloat16, enabled: bool = True) -> None:
         self._dtype = dtype if enabled else None
 
-    def __enter__(self) -> None:
+    def _enter(self) -> Callable[[], object]:
         native.enter_autocast(self._dtype)
-
-    def __exit__(self, *exception: object) -> None:
-        native.leave_autocast()
+        return native.leave_autocast
 
 
 class GradScaler:

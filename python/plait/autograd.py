@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from plait import _C
 from plait._C import Tensor
 from plait._C.ops import is_grad_enabled
+from plait._scopes import Scope
 
 __all__ = ["Function", "FunctionContext", "enable_grad", "grad", "no_grad"]
 
 
-def _recording(enabled: bool) -> Iterator[None]:
-    previous = is_grad_enabled()
+def _set_recording(enabled: bool) -> Callable[[], object]:
+    restore = functools.partial(_C.set_grad_enabled, is_grad_enabled())
     _C.set_grad_enabled(enabled)
-    try:
-        yield
-    finally:
-        _C.set_grad_enabled(previous)
+    return restore
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """Stops recording on this thread, in a `with` block or as the decorator `@no_grad()`."""
-    return _recording(False)
+class no_grad(Scope):
+    """Stops recording on this thread, in a `with` block or as the decorator `@no_grad()`.
+
+    A decorated generator or coroutine does not record while it runs, and its caller still does.
+    """
+
+    def _enter(self) -> Callable[[], object]:
+        return _set_recording(False)
 
 
-@contextmanager
-def enable_grad() -> Iterator[None]:
-    """Records again inside `no_grad`."""
-    return _recording(True)
+class enable_grad(Scope):
+    """Records again inside `no_grad`, in a `with` block or as the decorator `@enable_grad()`."""
+
+    def _enter(self) -> Callable[[], object]:
+        return _set_recording(True)
 
 
 def _as_list(values: Any) -> list[Any]:

@@ -98,3 +98,16 @@ def test_clipping_values():
 def test_bad_limits_raise(clip, arguments):
     with pytest.raises(ValueError, match=clip.__name__):
         clip(with_gradient([1.0]), *arguments)
+
+
+@pytest.mark.parametrize("clip", [clip_grad_norm_, clip_grad_value_])
+def test_an_iterator_that_is_used_up_is_refused(clip):
+    layer = plait.nn.Linear(1, 1, bias=False)
+    (5 * layer.weight).sum().backward()
+    clip((p for p in layer.parameters() if p.grad is None), 1.0)
+    assert layer.weight.grad.item() == 5
+    for parameters in layer.parameters(), filter(lambda p: p.requires_grad, layer.parameters()):
+        clip(parameters, 1.0)
+        assert layer.weight.grad.item() == pytest.approx(1, abs=1e-5)
+        with pytest.raises(ValueError, match=f"{clip.__name__}: .* is empty.*in a list"):
+            clip(parameters, 1.0)
