@@ -1,11 +1,13 @@
+import struct
 import unicodedata
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import plait
 from plait.data import DataLoader, ImageFolder
+from plait.data import transforms as T
 from support.processes import run_python
 
 
@@ -64,8 +66,6 @@ def palette_image():
     [
         ("grey.jpg", Image.new("L", (8, 8), 77), {}, (77, 77, 77)),
         ("bits.png", Image.new("1", (8, 8), 1), {}, (255, 255, 255)),
-        ("deep.png", Image.new("I;16", (8, 8), 77 * 257), {}, (77, 77, 77)),
-        ("deep.pgm", Image.new("I", (8, 8), 77 * 257), {}, (77, 77, 77)),
         ("cmyk.jpg", Image.new("CMYK", (8, 8), (255, 0, 55, 0)), {}, (0, 255, 200)),
         ("alpha.png", Image.new("RGBA", (8, 8), (255, 0, 0, 51)), {}, (255, 204, 204)),
         ("grey-alpha.png", Image.new("LA", (8, 8), (0, 0)), {}, (255, 255, 255)),
@@ -108,12 +108,84 @@ def test_a_broken_image_raises_with_its_path(tmp_path, damage, workers):
         list(DataLoader(ImageFolder(tmp_path), num_workers=workers))
 
 
-def test_pixels_of_unknown_range_are_refused(tmp_path):
-    write(tmp_path / "a/float.tif", Image.new("F", (2, 2), 0.5))
-    write(tmp_path / "a/wide.tif", Image.new("I", (2, 2), 2**20))
-    for position, message in enumerate(["are floats", "do not fit in 16 bits"]):
-        with pytest.raises(ValueError, match=message):
-            ImageFolder(tmp_path)[position]
+def exif_of(*entries):
+    """From tags, types, counts and values, which Pillow would not write."""
+    table = b"".join(struct.pack("<HHI4s", *entry) for entry in sorted(entries))
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + table + bytes(4)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_orientation_is_applied_once_whatever_the_other_tags_are(tmp_path, suffix, orientation):
+    stored = Image.fromarray(np.arange(18, dtype=np.uint8).reshape(2, 3, 3))
+    turned = (0x0112, 3, 1, struct.pack("<I", orientation))
+    resolution_as_text = (0x011B, 2, 4, b"300\0")
+    sound = write(tmp_path / f"a/1.{suffix}", stored, exif=exif_of(turned), lossless=True)
+    write(
+        tmp_path / f"a/2.{suffix}", stored, exif=exif_of(turned, resolution_as_text), lossless=True
+    )
+    with Image.open(sound) as image:
+        expected = np.asarray(ImageOps.exif_transpose(image))
+    for image, _ in ImageFolder(tmp_path, ImageOps.exif_transpose):
+        np.testing.assert_array_equal(image, expected)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0not a TIFF header", exif_of((0x0112, 2, 3, b"up\0\0"))])
+def test_an_image_with_no_readable_orientation_stays_as_stored(tmp_path, suffix, exif):
+    write(tmp_path / f"a/odd.{suffix}", exif=exif)
+    assert ImageFolder(tmp_path)[0][0].shape == (3, 2, 3)
+
+
+LEVELS = np.array([[0, 1, 2, 255], [256, 4095, 40_000, 65_535]])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("a.png", "<u2"), ("a.tif", "<u2"), ("a.tif", ">u2"), ("a.pgm", "i4")]
+)
+def test_a_16_bit_image_keeps_every_level_and_batches_with_others(tmp_path, name, dtype):
+    write(tmp_path / "a" / name, Image.fromarray(LEVELS.astype(dtype)))
+    write(tmp_path / "a/b.png", Image.new("RGB", (4, 2)))
+    [(images, _)] = DataLoader(ImageFolder(tmp_path), 2)
+    assert (images.shape, images.dtype) == ((2, 3, 2, 4), plait.float32)
+    np.testing.assert_allclose(images[0], [LEVELS / 65_535] * 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [
+        (T.RandomHorizontalFlip(1), [LEVELS[:, ::-1]] * 3),
+        (T.RandomRotation((180, 180)), [LEVELS[::-1, ::-1]] * 3),
+        (T.CenterCrop(2), [LEVELS[:, 1:3]] * 3),
+        (T.Resize((1, 4)), [LEVELS.mean(0, keepdims=True)] * 3),
+        (
+            T.ColorJitter(brightness=(2, 2), saturation=1, hue=0.5),
+            [(2 * LEVELS).clip(0, 65_535)] * 3,
+        ),
+        (T.ColorJitter(contrast=(0.5, 0.5)), [(LEVELS + LEVELS.mean()) / 2] * 3),
+        (T.Grayscale(), [LEVELS]),
+        (lambda image: image.convert("RGB"), [LEVELS // 257 * 257] * 3),
+    ],
+)
+def test_transforms_keep_the_depth(tmp_path, transform, expected):
+    write(tmp_path / "a/a.png", Image.fromarray(LEVELS.astype("u2")))
+    image, _ = ImageFolder(tmp_path, T.Compose([transform, T.ToTensor()]))[0]
+    np.testing.assert_allclose(image.numpy() * 65_535, expected, rtol=1e-5)
+
+
+def test_floats_wide_integers_and_deep_transparency(tmp_path):
+    write(tmp_path / "a/1.tif", Image.new("F", (2, 2), -2.5))
+    write(tmp_path / "a/2.tif", Image.new("I", (2, 2), 3 * 65_535))
+    write(tmp_path / "a/3.png", Image.new("I;16", (2, 2), 300), transparency=300)
+    for (image, _), expected in zip(ImageFolder(tmp_path), [-2.5, 3, 1], strict=True):
+        np.testing.assert_allclose(image, np.full((3, 2, 2), expected), rtol=1e-6)
+
+
+def test_to_tensor_takes_every_depth():
+    words = LEVELS.astype("u2")
+    for image in words, Image.fromarray(words):
+        np.testing.assert_allclose(T.ToTensor()(image), [LEVELS / 65_535], rtol=1e-6)
+    assert T.ToTensor()(Image.new("1", (1, 1), 1)).tolist() == [[[1]]]
 
 
 def test_classes_keep_their_labels_in_a_folder_that_lacks_some(tmp_path):

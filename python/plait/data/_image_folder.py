@@ -14,6 +14,7 @@ from plait.data.transforms import ToTensor
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".ppm", ".pgm", ".pbm", ".jp2", ".avif", ".heic", ".heif"),
+    *(".pnm", ".pfm", ".j2k", ".jpx", ".apng", ".mpo", ".tga", ".pcx", ".dib", ".qoi"),
 )
 # What macOS, Windows and file servers leave among people's files.
 _STRAY_PREFIXES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -24,7 +25,8 @@ class ImageFolder:
 
     Args:
         root: The folder of folders. Those may have folders of their own.
-        transform: Gets each image from Pillow, upright and in RGB. The default is `ToTensor()`.
+        transform: Gets each image from Pillow, upright and in RGB, or in mode "F" if it has more
+            than 8 bits. The default is `ToTensor()`.
         target_transform: Gets each label.
         classes: The name of each label, in place of the sorted names of the folders. Give the
             training set's to a validation set, which may lack some.

@@ -16,7 +16,15 @@ import numpy as np
 from plait._C import Tensor, float32, float64
 from plait._C.ops import asarray, rand, randperm
 from plait.data._arguments import checked_count
-from plait.data._images import require_pillow
+from plait.data._images import (
+    channels_of,
+    deep_image,
+    is_deep,
+    require_pillow,
+    white_of,
+    with_channels,
+    with_levels,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -73,7 +81,7 @@ class _OfImage:
                 f"{type(self).__name__}: needs a Pillow image, so it goes before ToTensor; "
                 f"received {type(image).__name__}"
             )
-        return self._apply(image)
+        return self._apply(deep_image(image) if is_deep(image) else image)
 
     def _apply(self, image: Image) -> Any:
         raise NotImplementedError
@@ -257,13 +265,21 @@ class ColorJitter(_OfImage):
             if which == len(enhancers):
                 image = self._turn_hue(image)
             elif self._factors[which] != (1, 1):
-                image = enhancers[which](image).enhance(_uniform(*self._factors[which]))
+                factor = _uniform(*self._factors[which])
+                if not is_deep(image):
+                    image = enhancers[which](image).enhance(factor)
+                elif enhancers[which] is not ImageEnhance.Color:  # Pillow's take only 8 bits.
+                    levels = np.asarray(image)
+                    fixed = levels.mean() if enhancers[which] is ImageEnhance.Contrast else 0
+                    image = with_levels(image, fixed + (levels - fixed) * factor)
         return image
 
     def _turn_hue(self, image: Image) -> Image:
         if self._hue == (0, 0) or image.mode == "L":
             return image
         turn, levels = int(255 * _uniform(*self._hue)), range(256)
+        if is_deep(image):  # It is grey. The draw above keeps later ones as they are for RGB.
+            return image
         table = [*((level + turn) % 256 for level in levels), *levels, *levels]
         return image.convert("HSV").point(table).convert("RGB")
 
@@ -277,26 +293,36 @@ class Grayscale(_OfImage):
         self._mode = "L" if num_output_channels == 1 else "RGB"
 
     def _apply(self, image: Image) -> Image:
+        if is_deep(image):
+            return with_channels(image, len(self._mode))
         return image.convert("L").convert(self._mode)
 
 
 class ToTensor:
     """Makes float32 in [0, 1], of shape (channels, height, width).
 
-    It takes a Pillow image, or a uint8 array of shape (height, width[, channels]).
+    It takes a Pillow image, or a uint8 or uint16 array of shape (height, width[, channels]).
+    Integers of more than 8 bits are divided by 65,535. An image of floats keeps its values.
     """
 
     def __call__(self, image: Image | np.ndarray[Any, Any]) -> Tensor:
-        # The array of a palette image would hold positions in the palette.
-        if not isinstance(image, np.ndarray) and getattr(image, "mode", None) == "P":
-            image = image.convert("RGB")
+        if not isinstance(image, np.ndarray) and hasattr(image, "mode"):
+            if is_deep(image):
+                image = deep_image(image)
+                planes = np.repeat(np.asarray(image)[None], channels_of(image), axis=0)
+                return asarray(planes) / white_of(image)
+            # Their arrays would hold positions in the palette, and booleans.
+            if image.mode in ("P", "1"):
+                image = image.convert("RGB" if image.mode == "P" else "L")
         pixels = np.asarray(image)
-        if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):
+        if pixels.dtype.kind != "u" or pixels.itemsize > 2 or pixels.ndim not in (2, 3):
             raise TypeError(
-                "ToTensor: needs an image with 8 bits to a channel; received "
+                "ToTensor: needs an image, or an array with 8 bits or 16 to a channel; received "
                 f"{type(image).__name__} of {pixels.dtype} with shape {pixels.shape}"
             )
         planes = np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1))
+        if pixels.itemsize == 2:
+            return asarray(planes, float32) / 65535
         return asarray(planes).astype(float32) / 255
 
 
