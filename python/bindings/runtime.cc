@@ -2,11 +2,15 @@
 
 #include <pybind11/stl/filesystem.h>
 
+#include <array>
+
 #include "bindings/binding.h"
 #include "bindings/mode_scopes.h"
 #include "core/fail.h"
 #include "io/profile.h"
 #include "plait/detect_nan.h"
+#include "tensor/generator.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::python {
 namespace {
@@ -22,6 +26,15 @@ void bind_memory(Modules& modules) {
         return fmt::format("MemoryStats(allocated_bytes={}, cached_bytes={}, peak_bytes={})",
                            stats.allocated_bytes, stats.cached_bytes, stats.peak_bytes);
       });
+  modules.root.def(
+      "place_in_memory",
+      [](const Tensor& x) {
+        const TensorImpl& impl = x.impl();
+        const auto storage = reinterpret_cast<std::uintptr_t>(impl.storage.get());
+        return std::pair(std::pair(storage, impl.geometry.offset), impl.viewed() != nullptr);
+      },
+      "A key that tensors share if they start at the same element, and whether `x` is a view.",
+      "x"_a);
   modules.ops.def("memory_stats", memory_stats, "What a device's pool holds now.",
                   "device"_a = "cpu");
   modules.ops.def(
@@ -62,10 +75,37 @@ void bind_random_state(py::module_& ops) {
       "Restores a state from `get_random_state`.", "state"_a);
 }
 
+/// `random.random` and `random.getrandbits` are built-in methods of one hidden object, and programs
+/// keep them under other names, as `from random import random` does. This changes the two method
+/// objects themselves, so that each call looks its name up on that object.
+void bind_random_methods_late() {
+  static std::array<PyMethodDef, 2> methods = {{
+      {"random",
+       [](PyObject* self, PyObject* /*unused*/) {
+         static PyObject* const name = PyUnicode_InternFromString("random");
+         return PyObject_CallMethodNoArgs(self, name);
+       },
+       METH_NOARGS, "A float in [0, 1)."},
+      {"getrandbits",
+       [](PyObject* self, PyObject* count) {
+         static PyObject* const name = PyUnicode_InternFromString("getrandbits");
+         return PyObject_CallMethodOneArg(self, name, count);
+       },
+       METH_O, "An integer with the given number of random bits."},
+  }};
+  for (PyMethodDef& late : methods) {
+    const py::object method = py::module_::import("random").attr(late.ml_name);
+    if (PyCFunction_Check(method.ptr()) && PyCFunction_GetFlags(method.ptr()) == late.ml_flags)
+      reinterpret_cast<PyCFunctionObject*>(method.ptr())->m_ml = &late;
+  }
+}
+
 const Binding kBinding([](Modules& modules) {
   modules.root.def("begin_profile", io::begin_profile);
   modules.root.def("end_profile", io::end_profile);
   def_scope<DetectNan>(modules.root, "nan_check");
+  def_scope<ThreadGenerator>(modules.root, "thread_generator");
+  modules.root.def("bind_random_methods_late", bind_random_methods_late);
   py::module_& ops = modules.ops;
   ops.def("synchronize", synchronize,
           "Waits for all work pushed so far, and raises the first error that nobody has seen.");

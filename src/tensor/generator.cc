@@ -8,7 +8,11 @@
 namespace plait {
 namespace {
 
+/// That of this thread's innermost `ThreadGenerator`, or null.
+thread_local RandomState* thread_state = nullptr;
+
 RandomState& state() {
+  if (thread_state != nullptr) return *thread_state;
   static RandomState current = [] {
     std::random_device entropy;
     return RandomState{.seed = std::uniform_int_distribution<std::uint64_t>()(entropy)};
@@ -17,6 +21,11 @@ RandomState& state() {
 }
 
 }  // namespace
+
+ThreadGenerator::ThreadGenerator()
+    : state_(get_random_state()), outer_(std::exchange(thread_state, &state_)) {}
+
+ThreadGenerator::~ThreadGenerator() { thread_state = outer_; }
 
 RandomState next_draw(std::uint64_t count) {
   const std::lock_guard lock(process_mutex());

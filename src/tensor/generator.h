@@ -8,4 +8,21 @@ namespace plait {
 /// random numbers do not depend on when or where their kernels run.
 RandomState next_draw(std::uint64_t count = 1);
 
+/// Gives this thread a generator of its own for a scope, which starts as a copy of the one it had.
+/// Draws and seeds inside the scope neither see nor change those of other threads.
+///
+/// A compiled function takes its draws when its kernel calls are flushed. The constructor flushes
+/// the earlier calls. To flush those inside the scope, call `get_random_state` before it ends.
+class ThreadGenerator {
+ public:
+  ThreadGenerator();
+  ~ThreadGenerator();
+  ThreadGenerator(const ThreadGenerator&) = delete;
+  ThreadGenerator& operator=(const ThreadGenerator&) = delete;
+
+ private:
+  RandomState state_;
+  RandomState* outer_;
+};
+
 }  // namespace plait

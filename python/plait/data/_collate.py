@@ -39,6 +39,19 @@ def emptied(batch: Any) -> Any:
     return batch
 
 
+def signed(value: Any) -> Any:
+    """NumPy's uint16, uint32 and uint64, which Plait lacks, as int64. Others are unchanged."""
+    if (
+        isinstance(value, np.ndarray | np.generic)
+        and value.dtype.kind == "u"
+        and value.itemsize > 1
+    ):
+        if value.itemsize == 8 and np.any(np.greater_equal(value, np.uint64(2**63))):
+            raise OverflowError(f"a sample has the value {value.max()}, which int64 cannot hold")
+        return value.astype(np.int64)
+    return value
+
+
 def _collate(values: Sequence[Any], where: str) -> Any:
     first = values[0]
     kind = next((k for k in (_TEXT, _NUMERIC, _SEQUENCE, Mapping) if isinstance(first, k)), ())
@@ -79,5 +92,7 @@ def _require_equal(what: str, found: list[Any], where: str) -> None:
 
 def _stack(values: Sequence[Any]) -> Tensor:
     if any(isinstance(value, Tensor) for value in values):
-        return stack([asarray(value) for value in values])
+        return stack([asarray(signed(value)) for value in values])
+    if isinstance(values[0], np.ndarray | np.generic):
+        return asarray(signed(np.asarray(values)))
     return asarray(list(values))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
@@ -14,7 +15,8 @@ from plait.data._arguments import checked_count
 from plait.data._collate import default_collate, emptied
 from plait.data._dataset import ArrayDataset, Dataset
 from plait.data._padding import PadCollate
-from plait.data._seeding import generators_restored, seed_generators
+from plait.data._reused_buffers import SampleKeeper
+from plait.data._seeding import generators_isolated, seed_generators
 from plait.kvstore import KVStore, checked_store
 
 # This rank's share of each batch, with the number of samples that the batch has over all ranks.
@@ -151,7 +153,6 @@ class DataLoader:
         return len(self.dataset) if isinstance(self.dataset, Sized) else None
 
     def _shares(self, epoch: _C.Epoch) -> _Shares:
-        seed = self.state.seed
         indices = range(epoch.first_batch, epoch.batch_count)
         if (
             self.collate_fn is None
@@ -160,50 +161,74 @@ class DataLoader:
             and type(self.dataset).__getitem__ is ArrayDataset.__getitem__
         ):
             return self._gathered(epoch, indices)
-        if self._is_stream:
-            count, makers = self._num_workers, [self._streamed(seed, epoch)]
-        else:
-            count = min(self._num_workers, len(indices))
-            step = max(count, 1)
-            makers = [self._indexed(seed, epoch, indices[i::step]) for i in range(step)]
-        if count == 0:
-            return makers[0]
-        from plait.data._workers import take_in_turn
+        if self._num_workers == 0:
+            return self._made_here(epoch, indices)
+        return self._made_by_workers(epoch, indices)
 
-        return take_in_turn(makers, self._prefetch_factor)
+    def _made_here(self, epoch: _C.Epoch, indices: range) -> _Shares:
+        shares = self._streamed(epoch) if self._is_stream else self._indexed(epoch, indices)
+        while True:
+            with generators_isolated():
+                share = next(shares, None)
+            if share is None:
+                return
+            yield share
+
+    def _made_by_workers(self, epoch: _C.Epoch, indices: range) -> _Shares:
+        from plait.data import _dataset_state, _prefetching
+
+        state = _dataset_state.DatasetState(dataset=self.dataset, collate_fn=self.collate_fn)
+        obstacle = state.iterator
+        if obstacle is not None:
+            done = 0
+        elif self._is_stream:
+            yield from _prefetching.of_stream(self._streamed(epoch), state, self._prefetch_factor)
+            return
+        else:
+            make = functools.partial(self._indexed, epoch)
+            done, obstacle = yield from _prefetching.by_index(
+                make, indices, state, self._num_workers, self._prefetch_factor
+            )
+        if obstacle is not None:
+            _prefetching.warn_of_no_workers(obstacle)
+            yield from self._made_here(epoch, indices[done:])
 
     def _gathered(self, epoch: _C.Epoch, indices: range) -> _Shares:
         for positions in map(epoch.positions, indices):
             begin, end = self._sampler.share_of(len(positions))
             yield self.dataset.batch(positions[begin:end]), len(positions)
 
-    def _indexed(self, seed: int, epoch: _C.Epoch, indices: range) -> _Shares:
+    def _indexed(self, epoch: _C.Epoch, indices: Iterable[int]) -> _Shares:
+        """It seeds the global generators, as `_streamed` does."""
+        seed, number, keep = self.state.seed, epoch.number, self._keeper().keep
+
         def sample_at(position: int) -> Any:
-            seed_generators(seed, epoch.number, position)
-            return self.dataset[position]
+            seed_generators(seed, number, position)
+            return keep(self.dataset[position])
 
         for positions in map(epoch.positions, indices):
-            with generators_restored():
-                batch = self._collate_share(positions, sample_at)
-            yield batch, len(positions)
+            yield self._collate_share(positions, sample_at), len(positions)
 
-    def _streamed(self, seed: int, epoch: _C.Epoch) -> _Shares:
+    def _streamed(self, epoch: _C.Epoch) -> _Shares:
         """Every rank reads the whole stream, and a resumed one reads it again from its start."""
+        seed, number, keep = self.state.seed, epoch.number, self._keeper().keep
 
         def seeded() -> Iterator[Any]:
-            seed_generators(seed, epoch.number, 0)
+            seed_generators(seed, number, 0)
             for position, sample in enumerate(self.dataset):
                 yield sample
-                seed_generators(seed, epoch.number, position + 1)
+                seed_generators(seed, number, position + 1)
 
-        stream = itertools.islice(seeded(), epoch.first_batch * self.batch_size, None)
+        stream = map(keep, itertools.islice(seeded(), epoch.first_batch * self.batch_size, None))
         while True:
-            with generators_restored():
-                samples = list(itertools.islice(stream, self.batch_size))
-                if len(samples) < (self.batch_size if self._drop_last else 1):
-                    return
-                batch = self._collate_share(samples, lambda sample: sample)
-            yield batch, len(samples)
+            samples = list(itertools.islice(stream, self.batch_size))
+            if len(samples) < (self.batch_size if self._drop_last else 1):
+                return
+            yield self._collate_share(samples, lambda sample: sample), len(samples)
+
+    def _keeper(self) -> SampleKeeper:
+        stacks_all = self.collate_fn is None or isinstance(self.collate_fn, PadCollate)
+        return SampleKeeper(self.batch_size, is_stream=self._is_stream, stacks_all=stacks_all)
 
     def _collate_share(self, items: list[Any], sample_of: Callable[[Any], Any]) -> Any:
         collate = self.collate_fn or default_collate

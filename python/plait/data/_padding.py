@@ -11,7 +11,7 @@ import numpy as np
 from plait._C import DType, Tensor, int64
 from plait._C.ops import asarray, full
 from plait.data._arguments import checked_count
-from plait.data._collate import default_collate
+from plait.data._collate import default_collate, signed
 
 _LEAST_LENGTH = 8
 
@@ -43,7 +43,7 @@ class PadCollate:
     def _collate(self, items: Sequence[Any], value: Any) -> Any:
         first = items[0]
         if value is None:
-            return default_collate([asarray(x) if _is_sequence(x) else x for x in items])
+            return default_collate([asarray(signed(x)) if _is_sequence(x) else x for x in items])
         if all(isinstance(item, Mapping) and item.keys() == first.keys() for item in items):
             values = value if isinstance(value, Mapping) else dict.fromkeys(first, value)
             if isinstance(value, Sequence) or not values.keys() <= first.keys():
@@ -70,7 +70,11 @@ class PadCollate:
                 f"{self._lengths[-1]}"
             )
         # An empty list has no dtype, and must not decide the batch's.
-        rows = {i: asarray(x) for i, x in enumerate(sequences) if len(x) or not isinstance(x, list)}
+        rows = {
+            i: asarray(signed(x))
+            for i, x in enumerate(sequences)
+            if len(x) or not isinstance(x, list)
+        }
         # The collated ends show the dtype that holds them all, and raise if their shapes differ.
         ends = default_collate([row[:0] for row in rows.values()] or [full(0, 0, dtype=int64)])
         shape = (len(sequences), self._lengths[choice], *ends.shape[2:])

@@ -3,18 +3,29 @@
 import contextlib
 import random
 import struct
+import threading
 from collections.abc import Iterator
 
 import numpy as np
 
+from plait import _C
 from plait._C.ops import get_random_state, manual_seed, set_random_state
+from plait.data._thread_generators import numpy_state, seed_python_and_numpy, thread_generators
+
+
+def generators_isolated() -> contextlib.AbstractContextManager[None]:
+    """A scope whose seeds and draws leave the global generators of Plait, NumPy and Python alone.
+
+    It does so for the code after it, and for other threads that draw meanwhile.
+    """
+    is_alone = threading.current_thread() is threading.main_thread()
+    return _restored() if is_alone and threading.active_count() == 1 else _private()
 
 
 @contextlib.contextmanager
-def generators_restored() -> Iterator[None]:
-    """Afterwards the global generators of Plait, NumPy and Python are as they were before."""
+def _restored() -> Iterator[None]:
     of_plait, of_python = get_random_state(), random.getstate()
-    of_numpy = np.random.get_state(legacy=False)
+    of_numpy = numpy_state()
     try:
         yield
     finally:
@@ -23,11 +34,23 @@ def generators_restored() -> Iterator[None]:
         np.random.set_state(of_numpy)
 
 
+@contextlib.contextmanager
+def _private() -> Iterator[None]:
+    _C.enter_thread_generator()
+    try:
+        with thread_generators():
+            yield
+    finally:
+        try:
+            get_random_state()  # In a compiled function, this takes the scope's pending draws.
+        finally:
+            _C.leave_thread_generator()
+
+
 def seed_generators(seed: int, epoch: int, position: int) -> None:
     import hashlib  # It loads OpenSSL, which importing Plait should not.
 
     # Each gets other bytes, as NumPy and Python would make one stream from one key.
     key = hashlib.blake2b(struct.pack("<Qqq", seed, epoch, position), digest_size=40).digest()
     manual_seed(int.from_bytes(key[:8], "little"))
-    random.seed(int.from_bytes(key[8:24], "little"))
-    np.random.seed(np.frombuffer(key[24:], "<u4"))
+    seed_python_and_numpy(int.from_bytes(key[8:24], "little"), key[24:])

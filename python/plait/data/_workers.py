@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import gc
 import itertools
 import os
 import pickle
 import signal
-import stat
 import sys
 import traceback
 import warnings
@@ -19,7 +17,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from plait import _C
 from plait._C.ops import set_num_threads
+from plait.data._open_files import OpenFiles
 from plait.data._slot import Slot
+from plait.data._thread_generators import numpy_lock
 
 _Value = TypeVar("_Value")
 _SECONDS_BETWEEN_CHECKS = 0.2
@@ -100,7 +100,7 @@ class _Worker:
                     self.connection.close()
                     _become_worker(self._parent)
                     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-                    _serve(iterator, self._far_end, self._slots)
+                    _serve(iterator, self._far_end, self._slots, OpenFiles())
                 finally:
                     os._exit(1)
         finally:
@@ -168,7 +168,9 @@ def _fork() -> int:
     # handlers make them safe.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
-        return os.fork()
+        # If another thread were drawing, the child would wait for this lock for ever.
+        with numpy_lock():
+            return os.fork()
 
 
 def _become_worker(parent: int) -> None:
@@ -182,29 +184,18 @@ def _become_worker(parent: int) -> None:
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
             signal.signal(number, lambda *_: None)
-    _reopen_files()
 
 
-def _reopen_files() -> None:
-    """Forked processes share each file's position, so their seeks and reads would interleave."""
-    with contextlib.suppress(OSError):
-        for file in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError):
-                mode = fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE
-                # Output must go on sharing its position, or the processes would overwrite it.
-                if mode == os.O_RDONLY and stat.S_ISREG(os.fstat(file).st_mode):
-                    own = os.open(f"/proc/self/fd/{file}", mode)
-                    os.lseek(own, os.lseek(file, 0, os.SEEK_CUR), os.SEEK_SET)
-                    os.dup2(own, file, os.get_inheritable(file))
-                    os.close(own)
-
-
-def _serve(iterator: Iterator[Any], connection: Connection, slots: list[Slot]) -> None:
+def _serve(
+    iterator: Iterator[Any], connection: Connection, slots: list[Slot], files: OpenFiles
+) -> None:
     for count, slot in enumerate(itertools.cycle(slots)):
         if count >= len(slots):
             connection.recv_bytes()
         try:
-            pickled = slot.pack(next(iterator, _End()))
+            value = next(iterator, _End())
+            files.refuse_appends()
+            pickled = slot.pack(value)
         except Exception as error:
             pickled = slot.pack(_Failure.of(error))
         _flush_output()

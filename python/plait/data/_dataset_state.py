@@ -1,0 +1,257 @@
+"""The state that a dataset changes in itself as it is read, which a worker would lose.
+
+It is found by following attributes, small containers, closures and the globals that the dataset's
+code names. It consists of numbers, random number generators, and the order of lists and arrays.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+import pickle
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_MOST_OBJECTS = 2000
+_MOST_ITEMS = 32
+_LONGEST_ORDER = 1 << 20
+_PLAIN = (str, bytes, int, float, np.generic, np.ndarray, type(None))
+
+# The index of an owner, and the name of its attribute.
+Key = tuple[int, str]
+
+
+class _Pickled(NamedTuple):
+    generator: bytes
+
+
+class _Order(NamedTuple):
+    """For a list, the old position of each item. For an array, its elements."""
+
+    items: Any
+
+
+class _Owner(NamedTuple):
+    label: str
+    holder: Any
+    # The attributes that held numbers at the start.
+    numbers: list[str]
+    # The other attributes to look at, or None for all that it has at the time.
+    others: list[str] | None
+
+
+class DatasetState:
+    """Watches the state that can be reached from `roots`, whose keys name them in messages.
+
+    Attributes:
+        iterator: The name of a generator object or the like that they hold, if there is one. Its
+            position can be neither read nor copied.
+    """
+
+    def __init__(self, **roots: object) -> None:
+        self.iterator: str | None = None
+        self._owners: list[_Owner] = []
+        self._ignored: set[Key] = set()
+        self._values: dict[Key, Any] = {}
+        self._orders: dict[Key, Any] = {}
+        self._roots = {id(root) for root in roots.values()}
+        self._generator_types = (random.Random, np.random.Generator, np.random.RandomState)
+        # The loader seeds the global generators itself.
+        self._globals = {id(vars(random)["_inst"]), id(np.random.mtrand._rand)}
+        found = collections.deque(roots.items())
+        seen: dict[int, object] = {}
+        while found and len(seen) < _MOST_OBJECTS:
+            label, value = found.popleft()
+            if not isinstance(value, _PLAIN) and id(value) not in seen:
+                seen[id(value)] = value
+                found.extend(self._visit(label, value))
+
+    def name_of(self, key: Key) -> str:
+        label, name = self._owners[key[0]].label, key[1]
+        return label if name == "cell_contents" else f"{label}.{name}".lstrip(".")
+
+    def ignore(self, keys: Iterable[Key]) -> None:
+        self._ignored.update(keys)
+
+    def changes(self) -> dict[Key, Any]:
+        """The numbers and generators that differ from the last call's."""
+        values: dict[Key, Any] = {}
+        for index, owner in enumerate(self._owners):
+            for name in owner.numbers:
+                value = getattr(owner.holder, name, None)
+                if _is_number(value) and value == value:
+                    values[index, name] = value
+            for name, value in _attributes(owner):
+                if self._is_generator(value) and (index, name) not in self._ignored:
+                    values[index, name] = _Pickled(pickle.dumps(value))
+        before, self._values = self._values, values
+        return {k: v for k, v in values.items() if k not in self._ignored and before.get(k) != v}
+
+    def reorderings(self) -> dict[Key, Any]:
+        """The lists and arrays that were shuffled since the last call. It reads all their items."""
+        found, before, self._orders = {}, self._orders, {}
+        for index, owner in enumerate(self._owners):
+            for name, value in _attributes(owner):
+                if _may_be_shuffled(value):
+                    self._orders[index, name] = value.copy()
+                    order = _new_order(before.get((index, name)), value)
+                    if order is not None:
+                        found[index, name] = order
+        return found
+
+    def apply(self, changes: dict[Key, Any]) -> None:
+        """Repeats the changes that a forked copy of this object has found."""
+        for (index, name), value in changes.items():
+            holder = self._owners[index].holder
+            if isinstance(value, _Order):
+                _reorder(getattr(holder, name, None), value.items)
+            elif isinstance(value, _Pickled):
+                _set_generator(holder, name, pickle.loads(value.generator))
+            else:
+                setattr(holder, name, value)
+
+    def _is_generator(self, value: object) -> bool:
+        return type(value) in self._generator_types and id(value) not in self._globals
+
+    def _visit(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
+        """Watches what `value` holds directly, and yields the objects to visit next."""
+        kind = type(value)
+        if isinstance(value, list | tuple | dict):
+            items = dict.items(value) if isinstance(value, dict) else enumerate(value)
+            for key, item in itertools.islice(items, _MOST_ITEMS):
+                if not isinstance(item, _PLAIN):
+                    yield from self._fixed(f"{label}[{key!r}]", item)
+        elif isinstance(value, functools.partial):
+            yield label, (value.func, *value.args, *value.keywords.values())
+        elif isinstance(value, types.MethodType | types.BuiltinMethodType):
+            yield from self._fixed(label, value.__self__)
+        elif isinstance(value, types.FunctionType):
+            yield from self._visit_function(value)
+        elif isinstance(value, type):
+            if _is_users(value):
+                yield from self._watch(value.__name__, value, list(vars(value)), lambda _: True)
+                yield from ((label, base) for base in value.__bases__)
+        elif kind.__module__ in ("builtins", "itertools") and isinstance(value, Iterator):
+            if id(value) not in self._roots:
+                self.iterator = label
+        elif _package_of(kind) == "numpy":
+            yield from self._fixed(label, getattr(value, "__self__", None))
+        elif kind is types.SimpleNamespace or _package_of(kind) not in sys.stdlib_module_names:
+            # A library's other numbers, such as a reader's position, go with state that is unseen.
+            is_own = id(value) in self._roots or _is_users(kind)
+            yield from self._watch(label, value, None, lambda name: is_own or "epoch" in name)
+            yield label, kind
+
+    def _visit_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            yield from self._watch(name, cell, ["cell_contents"], lambda _: _is_users(function))
+        if _is_users(function):
+            module = _Globals()
+            module.__dict__ = function.__globals__
+            names = [name for name in _names_in(code) if name in function.__globals__]
+            yield from self._watch("", module, names, lambda _: True)
+            yield function.__name__, function.__defaults__
+
+    def _fixed(self, label: str, value: object) -> Iterator[tuple[str, Any]]:
+        """For a value that is not an attribute."""
+        if self._is_generator(value):
+            self._owners.append(_Owner(label, types.CellType(value), [], ["cell_contents"]))
+        else:
+            yield label, value
+
+    def _watch(
+        self, label: str, holder: Any, names: list[str] | None, counts: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Any]]:
+        owner = _Owner(label, holder, [], names)
+        self._owners.append(owner)
+        attributes = dict(_attributes(owner))
+        for name, value in attributes.items():
+            if not name.startswith("__") or callable(value):
+                yield self.name_of((len(self._owners) - 1, name)), value
+        if names is None:  # A class may give the first value of an instance's counter.
+            for base in type(holder).__mro__[:-1]:
+                attributes = {**vars(base), **attributes}
+        owner.numbers.extend(n for n, v in attributes.items() if _is_number(v) and counts(n))
+
+
+class _Globals:
+    """Has a function's globals as its attributes."""
+
+
+def _attributes(owner: _Owner) -> list[tuple[str, Any]]:
+    holder = owner.holder
+    if isinstance(holder, types.CellType):
+        try:
+            return [("cell_contents", holder.cell_contents)]
+        except ValueError:  # It is empty.
+            return []
+    attributes = getattr(holder, "__dict__", {})
+    if owner.others is not None:
+        return [(name, attributes.get(name)) for name in owner.others]
+    slots = getattr(type(holder), "__slots__", ())
+    return [*attributes.items(), *((name, getattr(holder, name, None)) for name in slots)]
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _package_of(definition: Any) -> str:
+    return str(definition.__module__).partition(".")[0]
+
+
+def _is_users(definition: Any) -> bool:
+    """Whether a class or function is the program's own, and not an installed library's."""
+    package = _package_of(definition)
+    if package in sys.stdlib_module_names or package == "plait":
+        return False
+    return "-packages" not in (getattr(sys.modules.get(package), "__file__", None) or "")
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float) or isinstance(value, np.integer | np.floating)
+
+
+def _may_be_shuffled(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.flags.writeable and value.ndim > 0 and value.size <= _LONGEST_ORDER
+    return type(value) is list and len(value) <= _LONGEST_ORDER
+
+
+def _new_order(old: Any, new: Any) -> _Order | None:
+    if type(old) is not type(new) or len(old) != len(new):
+        return None
+    if isinstance(new, np.ndarray):
+        is_alike = (old.shape, old.dtype) == (new.shape, new.dtype)
+        return _Order(new.copy()) if is_alike and old.tobytes() != new.tobytes() else None
+    if all(map(operator.is_, old, new)):
+        return None
+    positions = {id(item): position for position, item in enumerate(old)}
+    order = [positions.get(id(item)) for item in new]
+    return None if None in order else _Order(order)
+
+
+def _set_generator(holder: Any, name: str, generator: Any) -> None:
+    """In place if there is one already, as other objects may hold it too."""
+    held: Any = getattr(holder, name, None)
+    if not isinstance(held, type(generator)):
+        setattr(holder, name, generator)
+    elif isinstance(generator, np.random.Generator):
+        held.bit_generator.state = generator.bit_generator.state
+    else:
+        held.__setstate__(generator.__getstate__())
+
+
+def _reorder(held: Any, items: Any) -> None:
+    # The loop may have replaced it meanwhile.
+    if type(held) is type(items) and len(held) == len(items):
+        held[:] = [held[position] for position in items] if isinstance(held, list) else items
