@@ -38,17 +38,11 @@ struct Module::Hooks {
 
 namespace {
 
-struct NoSuchForward : Error {
-  NoSuchForward(const Module& module, std::string_view parameters)
-      : Error(ErrorKind::kType, fmt::format("{} has no forward that takes {}",
-                                            type_name(typeid(module)), parameters)),
-        module(&module) {}
-
-  const Module* module;
-};
-
-[[noreturn]] void throw_no_forward(const Module& module, std::string_view parameters) {
-  throw NoSuchForward(module, parameters);
+[[noreturn]] void throw_no_forward(const Module& module, std::string_view count,
+                                   std::string_view signature) {
+  fail(ErrorKind::kType,
+       "{} has no forward that takes {}. Pass what its forward takes, or override `{}`",
+       type_name(typeid(module)), count, signature);
 }
 
 std::string join_path(const std::string& prefix, const std::string& name) {
@@ -91,17 +85,6 @@ Tensor Module::operator()(const Tensor& input, const Tensor& other) {
 
 TensorList Module::operator()(const TensorList& inputs) {
   return call(inputs, [this](const TensorList& x) { return forward(x); });
-}
-
-TensorList Module::call_any(const TensorList& inputs) {
-  return call(inputs, [this](const TensorList& x) -> TensorList {
-    try {
-      return forward(x);
-    } catch (const NoSuchForward& missing) {
-      if (missing.module != this || x.empty() || x.size() > 2) throw;
-    }
-    return {x.size() == 1 ? forward(x[0]) : forward(x[0], x[1])};
-  });
 }
 
 void Module::add_guard(StaticTracer& tracer) {
@@ -155,12 +138,17 @@ TensorList Module::call_on_symbols(const std::function<TensorList()>& run) {
   return sym::call_module({this, describe, run, run_in_other_mode, [] { return true; }});
 }
 
-Tensor Module::forward(const Tensor& /*input*/) { throw_no_forward(*this, "one tensor"); }
-Tensor Module::forward(const Tensor& /*input*/, const Tensor& /*other*/) {
-  throw_no_forward(*this, "two tensors");
+Tensor Module::forward(const Tensor& /*input*/) {
+  throw_no_forward(*this, "one tensor", "Tensor forward(const Tensor&)");
 }
-TensorList Module::forward(const TensorList& /*inputs*/) {
-  throw_no_forward(*this, "a list of tensors");
+Tensor Module::forward(const Tensor& /*input*/, const Tensor& /*other*/) {
+  throw_no_forward(*this, "two tensors", "Tensor forward(const Tensor&, const Tensor&)");
+}
+TensorList Module::forward(const TensorList& inputs) {
+  if (inputs.size() == 1) return {forward(inputs[0])};
+  if (inputs.size() == 2) return {forward(inputs[0], inputs[1])};
+  throw_no_forward(*this, fmt::format("{} tensors", inputs.size()),
+                   "TensorList forward(const TensorList&)");
 }
 
 void Module::check_name(const std::string& name) const {

@@ -141,6 +141,26 @@ TEST(NnModule, ForwardMayTakeAList) {
   EXPECT_THAT([&] { swap(ones({})); }, ThrowsMessage<Error>(HasSubstr("Swap has no forward")));
 }
 
+TEST(NnModule, AListReachesTheForwardForThatManyTensors) {
+  struct Arithmetic : Module {
+    Tensor forward(const Tensor& x) override { return -x; }
+    Tensor forward(const Tensor& x, const Tensor& y) override { return x - y; }
+  } module;
+  int hook_calls = 0;
+  module.register_forward_pre_hook([&](Module&, TensorList&) { ++hook_calls; });
+  const Tensor x = full({}, 5.0);
+  EXPECT_EQ(module(TensorList{x}).at(0).item(), -5);
+  EXPECT_EQ(module(TensorList{x, ones({})}).at(0).item(), 4);
+  EXPECT_EQ(hook_calls, 2);
+  EXPECT_THAT([&] { module(TensorList{x, x, x}); },
+              ThrowsMessage<Error>(HasSubstr("Arithmetic has no forward that takes 3 tensors")));
+
+  struct Forgetful : Module {
+  } forgetful;
+  EXPECT_THAT([&] { forgetful(TensorList{x}); },
+              ThrowsMessage<Error>(HasSubstr("override `Tensor forward(const Tensor&)`")));
+}
+
 TEST(NnModule, RefusesBadRegistrationsAndPaths) {
   const auto model = std::make_shared<TwoScales>();
   const auto throws = [](const char* text) { return ThrowsMessage<Error>(HasSubstr(text)); };

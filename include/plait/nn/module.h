@@ -80,10 +80,8 @@ class Module {
   Tensor operator()(const Tensor& input, const Tensor& other);
   TensorList operator()(const TensorList& inputs);
 
-  /// Calls whichever of those forms the module has for this many inputs.
-  TensorList call_any(const TensorList& inputs);
-
-  /// Override the form that fits. The others throw.
+  /// Override the form that fits. Unless it is overridden, the form for a list passes one or two
+  /// tensors on to the others, so a list can call any module. The others throw.
   virtual Tensor forward(const Tensor& input);
   virtual Tensor forward(const Tensor& input, const Tensor& other);
   virtual TensorList forward(const TensorList& inputs);

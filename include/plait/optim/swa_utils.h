@@ -31,7 +31,7 @@ class AveragedModel : public nn::Module {
 
   Tensor forward(const Tensor& input) override { return module(input); }
   Tensor forward(const Tensor& input, const Tensor& other) override { return module(input, other); }
-  TensorList forward(const TensorList& inputs) override { return module.call_any(inputs); }
+  TensorList forward(const TensorList& inputs) override { return module(inputs); }
 
   nn::Module& module;
   /// An int64 count of the updates.

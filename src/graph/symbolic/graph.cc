@@ -129,7 +129,7 @@ Graph trace(nn::Module& module, const TensorList& examples, const FreeDims& free
   graph::Parts parts = [&] {
     const GradMode trainable(true);
     const sym::Recording recording(&module);
-    const TensorList outputs = module.call_any(inputs);
+    const TensorList outputs = module(inputs);
     return graph::build(outputs, {.inputs = inputs, .packing = packing_for(outputs)});
   }();
   return Graph(std::move(parts));
