@@ -19,9 +19,36 @@
 
 namespace plait::data {
 
+/// The base of a data set of your own.
+///
+///     struct Squares : data::Dataset {
+///       std::int64_t size() const override { return 100; }
+///       TensorList get(std::int64_t i) const override { return {full({}, i), full({}, i * i)}; }
+///     };
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  /// The number of samples.
+  [[nodiscard]] virtual std::int64_t size() const = 0;
+  /// One sample, such as an image and its label, for an `index` from 0 to `size() - 1`.
+  ///
+  /// A loader with workers calls it on their threads, several at once. With or without workers,
+  /// Plait's random numbers in it depend only on the loader's seed, the epoch and `index`, and the
+  /// loop's modes, such as `NoGrad` and autocast, do not apply.
+  [[nodiscard]] virtual TensorList get(std::int64_t index) const = 0;
+
+ protected:
+  Dataset() = default;
+  Dataset(const Dataset&) = default;
+  Dataset(Dataset&&) = default;
+  Dataset& operator=(const Dataset&) = default;
+  Dataset& operator=(Dataset&&) = default;
+};
+
 /// Samples that lie along the first axis of some tensors, such as images and their labels. Copies
-/// of the data set share those tensors.
-class ArrayDataset {
+/// of the data set share those tensors. To change the samples, wrap it in a `Dataset` of your own.
+class ArrayDataset : public Dataset {
  public:
   /// Throws unless there is an array and all have the same length.
   explicit ArrayDataset(TensorList arrays);
@@ -29,7 +56,9 @@ class ArrayDataset {
   explicit ArrayDataset(const Tensor& first, const More&... more)
       : ArrayDataset(TensorList{first, more...}) {}
 
-  [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] std::int64_t size() const final;
+  /// It is final because a loader gathers whole batches, which would bypass an override.
+  [[nodiscard]] TensorList get(std::int64_t index) const final { return (*this)[index]; }
   [[nodiscard]] const TensorList& arrays() const { return arrays_; }
   /// One sample, as a view of each array. Negative positions count from the end.
   TensorList operator[](std::int64_t position) const;
@@ -143,21 +172,31 @@ struct LoaderOptions {
   bool shuffle = false;
   /// Leave out a last batch that is short.
   bool drop_last = false;
-  /// Makes a batch from its samples, in place of the gather.
+  /// Makes a batch from its samples, in place of stacking them. Workers call it too.
   std::function<TensorList(const std::vector<TensorList>& samples)> collate_fn = {};
   /// Each rank gets its share of every batch, and `batch_size` is the batch over all ranks.
   std::optional<kvstore::KVStore> kvstore = {};
   /// The length of each sample. Those of like length then share a batch.
   std::optional<std::vector<std::int64_t>> lengths = {};
+  /// The number of threads that make batches ahead of the loop. It changes no batch. An
+  /// `ArrayDataset` with no `collate_fn` needs none, and gets none.
+  int num_workers = 0;
+  /// How many batches each of those threads may be ahead.
+  int prefetch_factor = 2;
 };
 
 /// A data set in batches. Each loop over it is the next epoch. One thread at a time may use it.
+///
+/// If `Dataset::get` throws, the loop gets an `Error` that names the sample when it comes to that
+/// batch. The original exception is nested in it, for `std::rethrow_if_nested`.
 ///
 ///     DataLoader loader(FashionMNIST(), 128, {.shuffle = true});
 ///     while (loader.epoch() < 10) {
 ///       for (const auto& batch : loader) step(batch[0], batch[1]);
 ///     }
 class DataLoader {
+  class Loop;
+
  public:
   /// It refers to its loader, which must outlive it.
   class Iterator {
@@ -168,47 +207,49 @@ class DataLoader {
     const TensorList& operator*() const { return batch_; }
     Iterator& operator++();
     void operator++(int) { ++*this; }
-    bool operator==(std::default_sentinel_t /*end*/) const {
-      return index_ >= epoch_->batch_count();
-    }
+    bool operator==(std::default_sentinel_t /*end*/) const { return has_ended_; }
 
    private:
     friend class DataLoader;
     explicit Iterator(DataLoader& loader);
 
-    DataLoader* loader_;
-    /// The loop is over when the last copy of this goes.
-    std::shared_ptr<const BatchSampler::Epoch> epoch_;
-    std::int64_t index_;
+    /// The loop is over, and its workers stop, when the last copy of this goes.
+    std::shared_ptr<Loop> loop_;
     TensorList batch_;
+    bool has_ended_ = false;
   };
 
-  explicit DataLoader(ArrayDataset dataset, std::int64_t batch_size = 1,
+  /// The loader keeps its own copy of the data set.
+  template <std::derived_from<Dataset> D>
+  explicit DataLoader(D dataset, std::int64_t batch_size = 1, LoaderOptions options = {})
+      : DataLoader(std::make_shared<const D>(std::move(dataset)), batch_size, std::move(options)) {}
+  /// For a data set that is shared, or cannot be moved.
+  explicit DataLoader(std::shared_ptr<const Dataset> dataset, std::int64_t batch_size = 1,
                       LoaderOptions options = {});
 
-  [[nodiscard]] const ArrayDataset& dataset() const { return dataset_; }
+  [[nodiscard]] const Dataset& dataset() const { return *dataset_; }
   [[nodiscard]] std::int64_t batch_size() const { return sampler_.batch_size(); }
   /// The number of batches in an epoch.
-  [[nodiscard]] std::int64_t size() const { return sampler_.batch_count(dataset_.size()); }
+  [[nodiscard]] std::int64_t size() const { return sampler_.batch_count(dataset_->size()); }
   [[nodiscard]] LoaderState state() const { return sampler_.state(); }
   /// The epoch of the loop that is running, or else of the next one, from 0.
   [[nodiscard]] std::int64_t epoch() const { return sampler_.epoch(); }
 
   /// The position, as int64 tensors that are equal on all ranks.
-  [[nodiscard]] StateDict state_dict() const { return sampler_.state_dict(dataset_.size()); }
+  [[nodiscard]] StateDict state_dict() const { return sampler_.state_dict(dataset_->size()); }
   /// The next loop gives what was left of the loop in which `state` was taken, on any number of
   /// ranks, or the next epoch if that loop had ended. After the last batch nothing is left, so
   /// what follows the loop still runs once for each epoch. Throws, and changes nothing, if the
   /// batch size, the number of samples or the way of ordering them differs.
-  void load_state_dict(const StateDict& state) { sampler_.load_state_dict(state, dataset_.size()); }
+  void load_state_dict(const StateDict& state) {
+    sampler_.load_state_dict(state, dataset_->size());
+  }
 
   Iterator begin() { return Iterator(*this); }
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
  private:
-  [[nodiscard]] TensorList make_batch(const BatchSampler::Epoch& epoch, std::int64_t batch) const;
-
-  ArrayDataset dataset_;
+  std::shared_ptr<const Dataset> dataset_;
   LoaderOptions options_;
   BatchSampler sampler_;
 };

@@ -8,7 +8,10 @@
 namespace plait {
 namespace {
 
+thread_local RandomState* local_state = nullptr;
+
 RandomState& state() {
+  if (local_state != nullptr) return *local_state;
   static RandomState current = [] {
     std::random_device entropy;
     return RandomState{.seed = std::uniform_int_distribution<std::uint64_t>()(entropy)};
@@ -17,6 +20,9 @@ RandomState& state() {
 }
 
 }  // namespace
+
+LocalGenerator::LocalGenerator() : outer_(std::exchange(local_state, &state_)) {}
+LocalGenerator::~LocalGenerator() { local_state = outer_; }
 
 RandomState next_draw(std::uint64_t count) {
   const std::lock_guard lock(process_mutex());

@@ -113,6 +113,8 @@ def test_cpp_program(page, folder_for):
         output, unbroken = run(resumed, program, "2"), folder_for(page)
         check_tutorial(output)
         assert "Epoch 1" not in output
+        assert "Trouser, with probability 0.9" in output
+        assert "200 of 200 drawings" in output
         assert run(unbroken, program, "2").endswith(output)
         weights = "classifier.safetensors"
         assert (resumed / weights).read_bytes() == (unbroken / weights).read_bytes()
