@@ -3,7 +3,6 @@
 #include <array>
 
 #include "nn/layer_support.h"
-#include "plait/nn/channel_dropout.h"
 #include "plait/nn/functional/dropout.h"
 
 namespace plait::nn {

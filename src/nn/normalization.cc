@@ -3,7 +3,6 @@
 #include "nn/layer_support.h"
 #include "nn/spatial_support.h"
 #include "plait/nn/functional/normalization.h"
-#include "plait/nn/sample_norm.h"
 #include "plait/ops/creation.h"
 
 namespace plait::nn {

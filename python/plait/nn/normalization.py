@@ -129,3 +129,112 @@ class LayerNorm(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class GroupNorm(Layer):
+    """Normalises each of `num_groups` runs of channels in each sample of `(N, C, ...)`."""
+
+    _settings = ("num_groups", "num_channels", "eps", "affine")
+    weight: Parameter | None
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self._check_sizes(num_groups, num_channels)
+        self.num_groups = _C.checked_group_count(num_groups, num_channels)
+        self.num_channels = num_channels
+        self.eps = eps
+        self.affine = affine
+        self._add_parameter("weight", num_channels, device, dtype, affine)
+        self._add_parameter("bias", num_channels, device, dtype, affine)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Sets `weight` to ones and `bias` to zeros."""
+        _C.reset_scale_and_shift(self.weight, self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class InstanceNorm(BatchNorm):
+    """Normalises each channel of each sample. The input may lack the batch axis.
+
+    It has batch norm's state, in which `num_batches_tracked` stays 0. With `track_running_stats`,
+    evaluation uses the running statistics, which `momentum=None` leaves as they are.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        state = (self.running_mean, self.running_var, self.weight, self.bias)
+        uses_own = self.training or not self.track_running_stats
+        momentum = 0.0 if self.momentum is None else self.momentum
+        return _C.instance_norm_layer(
+            self._spatial_axes, input, *state, uses_own, momentum, self.eps
+        )
+
+
+class InstanceNorm1d(InstanceNorm):
+    """Instance norm for inputs shaped `(batch, num_features, length)`."""
+
+    _spatial_axes = 1
+
+
+class InstanceNorm2d(InstanceNorm):
+    """Instance norm for inputs shaped `(batch, num_features, height, width)`."""
+
+    _spatial_axes = 2
+
+
+class InstanceNorm3d(InstanceNorm):
+    """Instance norm for inputs shaped `(batch, num_features, depth, height, width)`."""
+
+    _spatial_axes = 3
+
+
+class RMSNorm(Layer):
+    """Divides by the root of the mean square over the last axes, which have `normalized_shape`."""
+
+    _settings = ("normalized_shape", "eps", "elementwise_affine")
+    weight: Parameter | None
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.eps = eps
+        self.normalized_shape = as_tuple(normalized_shape)
+        self.elementwise_affine = elementwise_affine
+        self._add_parameter("weight", normalized_shape, device, dtype, elementwise_affine)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Sets `weight` to ones."""
+        _C.reset_scale_and_shift(self.weight, None)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)

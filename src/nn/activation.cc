@@ -1,4 +1,4 @@
-#include "plait/nn/rectifiers.h"
+#include "plait/nn/activation.h"
 
 #include "nn/layer_support.h"
 #include "plait/nn/init.h"
