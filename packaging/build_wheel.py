@@ -98,6 +98,16 @@ def check_contents(contents: Path, python: Path) -> None:
     run(python, "-B", "-c", SMOKE_TEST, PYTHONPATH=str(contents))
 
 
+def check_extension(contents: Path, python: Path, folder: Path) -> None:
+    """Exits unless the example extension builds against the wheel, and runs with it."""
+    example = ROOT / "example/extension"
+    package = run(python, "-B", "-m", "plait", "cmake-dir", PYTHONPATH=str(contents)).strip()
+    run("cmake", "-S", example, "-B", folder, f"-DPlait_DIR={package}")
+    run("cmake", "--build", folder)
+    library = folder / "libdiscounted_sum.so"
+    run(python, "-B", example / "returns.py", library, PYTHONPATH=str(contents))
+
+
 def pack(contents: Path, folder: Path) -> Path:
     """Compresses a wheel's contents, and exits if the result is too large."""
     folder.mkdir()
@@ -124,6 +134,7 @@ def main() -> None:
         contents = repair_and_unpack(wheel, scratch / "repaired")
         add_licences(contents, python)
         check_contents(contents, python)
+        check_extension(contents, python, scratch / "extension")
         devices = "CPUs and GPUs" if (contents / "plait/libplait_cuda.so").exists() else "CPUs only"
         args.destination.mkdir(parents=True, exist_ok=True)
         wheel = Path(shutil.copy(pack(contents, scratch / "packed"), args.destination))

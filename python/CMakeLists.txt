@@ -8,7 +8,6 @@ Python_add_library(_C MODULE WITH_SOABI ${bindings})
 target_link_libraries(_C PRIVATE plait_internal pybind11::headers)
 target_include_directories(_C PRIVATE .)
 target_compile_options(_C PRIVATE -Os)
-target_compile_definitions(_C PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
 target_link_options(_C PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/python_exports.map)
 # A RUNPATH would hide the interpreter's own search path, and with it conda's newer libstdc++.
 target_link_options(_C PRIVATE -Wl,--disable-new-dtags)
@@ -33,9 +32,10 @@ add_custom_command(OUTPUT ${package_dir}/_C/__init__.pyi
 add_custom_target(stubs ALL DEPENDS ${package_dir}/_C/__init__.pyi)
 
 if(SKBUILD)
-  install(TARGETS _C plait LIBRARY DESTINATION plait)
-  if(TARGET plait_cuda)
-    install(TARGETS plait_cuda LIBRARY DESTINATION plait)
-  endif()
+  install(TARGETS _C LIBRARY DESTINATION plait)
   install(DIRECTORY ${package_dir}/_C DESTINATION plait)
+else()
+  # So that `plait.cmake_dir()` leads to this build, as a wheel's leads to its own files.
+  export(EXPORT Plait NAMESPACE Plait:: FILE ${package_dir}/cmake/PlaitConfig.cmake)
+  file(COPY ${PROJECT_BINARY_DIR}/PlaitConfigVersion.cmake DESTINATION ${package_dir}/cmake)
 endif()

@@ -13,5 +13,7 @@ if(TARGET plait_cuda)
 endif()
 
 # Their tests compile these themselves. This gives clang-tidy their flags.
-add_library(compiled_by_tests OBJECT EXCLUDE_FROM_ALL install/mock_machine.cc install/neighbour.cc)
-target_link_libraries(compiled_by_tests PRIVATE OpenMP::OpenMP_CXX)
+add_library(compiled_by_tests OBJECT EXCLUDE_FROM_ALL install/mock_machine.cc install/neighbour.cc
+  install/extension_user.cc install/faulty_extension.cc ${PROJECT_SOURCE_DIR}/example/extension/discounted_sum.cc)
+target_include_directories(compiled_by_tests PRIVATE ${PROJECT_SOURCE_DIR}/example/extension)
+target_link_libraries(compiled_by_tests PRIVATE OpenMP::OpenMP_CXX Plait::plait)

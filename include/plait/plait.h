@@ -19,6 +19,7 @@
 #include "plait/graph.h"
 #include "plait/io.h"
 #include "plait/kvstore.h"
+#include "plait/load_library.h"
 #include "plait/nn/activation.h"
 #include "plait/nn/attention.h"
 #include "plait/nn/containers.h"
@@ -89,4 +90,5 @@
 #include "plait/state_dict.h"
 #include "plait/symbol.h"
 #include "plait/tensor.h"
+#include "plait/version.h"
 // IWYU pragma: end_exports

@@ -1,6 +1,7 @@
 #include <vector>
 
 #include "bindings/binding.h"
+#include "plait/version.h"
 
 namespace plait::python {
 namespace {

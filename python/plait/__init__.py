@@ -48,6 +48,8 @@ from plait._checkpoint.files import save_checkpoint as save_checkpoint
 from plait._compile.compiled import compile as compile
 from plait._compile.compiled import debug_print as debug_print
 from plait._compile.function import Compiled as Compiled
+from plait._extension import cmake_dir as cmake_dir
+from plait._extension import load_library as load_library
 from plait._graph import Graph as Graph
 from plait._inspection import NamespaceInfo as _NamespaceInfo
 from plait._inspection import can_cast as can_cast

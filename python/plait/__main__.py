@@ -4,10 +4,15 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from plait import __version__, _doctor
+from plait import __version__, _doctor, cmake_dir
 from plait._files import convert, inspect
 from plait._launch import command as launch_command
 from plait._launch import options as launch_options
+
+
+def _print_cmake_dir(_options: argparse.Namespace) -> int:
+    print(cmake_dir())
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,6 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "doctor", help="check this installation and its devices", description=_doctor.run.__doc__
     )
     doctor.set_defaults(run=lambda _options: _doctor.run())
+    commands.add_parser(
+        "cmake-dir",
+        help="print the folder of Plait's CMake package, for building an extension",
+        description="Prints the folder to give CMake as -DPlait_DIR=...",
+    ).set_defaults(run=_print_cmake_dir)
     launch = commands.add_parser(
         "launch",
         help="run a script or program as several ranks",

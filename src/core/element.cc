@@ -5,6 +5,8 @@
 
 namespace plait {
 
+void throw_no_kernel(DType dtype) { fail(ErrorKind::kType, "no kernel for {}", dtype); }
+
 Scalar load_scalar(const void* address, DType dtype) {
   return visit_dtype(dtype, [&]<class T>() -> Scalar {
     T value;

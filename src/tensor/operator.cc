@@ -4,8 +4,10 @@
 #include <mutex>
 
 #include "core/fail.h"
+#include "core/on_scope_exit.h"
 #include "core/process_mutex.h"
 #include "core/type_name.h"
+#include "tensor/registration.h"
 
 namespace plait {
 namespace {
@@ -16,12 +18,35 @@ std::vector<const Operator*>& registry() {
   return operators;
 }
 
+/// Set while this thread is in `first_registration_problem`.
+thread_local std::string* load_problem = nullptr;
+
+bool load_has_failed() { return load_problem != nullptr && !load_problem->empty(); }
+
+void refuse_registration(std::string problem) {
+  if (load_problem == nullptr) throw Error(ErrorKind::kValue, problem);
+  *load_problem = std::move(problem);
+}
+
 }  // namespace
+
+std::string first_registration_problem(FunctionRef<void()> load) {
+  std::string problem;
+  const OnScopeExit end([outer = std::exchange(load_problem, &problem)] { load_problem = outer; });
+  load();
+  return problem;
+}
 
 Operator::Operator(const OperatorSpec& spec) : OperatorSpec(spec) {
   kernels_[static_cast<std::size_t>(DeviceType::kCpu)] = cpu;
+  if (load_has_failed()) return;
   const std::lock_guard lock(process_mutex());
-  registry().push_back(this);
+  // Accelerators' kernels find their operators by name.
+  if (std::ranges::count(registry(), name, &Operator::name) > 0) {
+    refuse_registration(fmt::format("another operator is already named '{}'", name));
+  } else {
+    registry().push_back(this);
+  }
 }
 
 std::vector<const Operator*> all_operators() {
@@ -32,12 +57,15 @@ std::vector<const Operator*> all_operators() {
 KernelRegistration::KernelRegistration(DeviceType type,
                                        std::initializer_list<std::string_view> operator_names,
                                        const DeviceKernel& kernel) {
+  if (load_has_failed()) return;
   const std::vector<const Operator*> operators = all_operators();
   for (const std::string_view name : operator_names) {
-    // An extension registers its kernel after its own operator, so the latest is the one meant.
-    const auto found =
-        std::ranges::find(operators.rbegin(), operators.rend(), name, &Operator::name);
-    if (found == operators.rend()) fail(ErrorKind::kValue, "there is no operator '{}'", name);
+    const auto found = std::ranges::find(operators, name, &Operator::name);
+    if (found == operators.end()) {
+      refuse_registration(fmt::format(
+          "there is no operator '{}' to give a kernel to; define the operator first", name));
+      return;
+    }
     (*found)->kernels_[static_cast<std::size_t>(type)] = kernel;
   }
 }

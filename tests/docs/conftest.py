@@ -1,9 +1,12 @@
 """Small stand-ins for the files that the manual's samples expect a reader to have."""
 
+import shutil
+
 import pytest
 
 import plait
 from plait import nn
+from support.extension import build_example
 from support.mxnet_files import small_resnet
 
 
@@ -36,7 +39,14 @@ def write_photos(folder):
         image.new("RGB", (320, 240), colour).save(folder / "photos/train" / colour / "1.jpg")
 
 
+def build_extension(folder):
+    if not shutil.which("cmake"):
+        pytest.skip("needs CMake and a C++ compiler")
+    build_example(folder, f"-DPlait_DIR={plait.cmake_dir()}")
+
+
 WRITERS = {
+    "docs/adding-an-operator.md": build_extension,
     "docs/data.md": write_photos,
     "docs/from-mxnet.md": lambda folder: small_resnet().write(folder),
     "docs/graphs.md": write_graph,

@@ -54,15 +54,13 @@ def run_script(page, folder, *launcher):
 
 
 def build(source, folder):
-    """Only code that is meant to go inside Plait sees more than the public headers."""
+    """It sees only the public headers."""
     if not (BUILD / "libplait.so").exists():
         pytest.skip("needs the library, which `make build` makes")
     require_data(source)
     (folder / "page.cc").write_text(source, encoding="utf-8")
     flags = ["-std=c++20", "-O0", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
     flags += [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lplait"]
-    if '#include "' in source:
-        flags += [f"-I{ROOT}/src", "-lfmt"]
     run(folder, "c++", "page.cc", "-o", "page", *flags)
     return folder / "page"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import processes
+from support.extension import succeed
 from support.paths import BUILD, ROOT
 
 PROJECT = """
@@ -31,14 +31,8 @@ int main() {
 pytestmark = pytest.mark.skipif(not BUILD.exists(), reason="needs the development build")
 
 
-def run(*command):
-    result = processes.run(*command)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 def test_a_project_builds_against_a_moved_installation(tmp_path):
-    run("cmake", "--install", BUILD, "--strip", "--prefix", tmp_path / "staged")
+    succeed("cmake", "--install", BUILD, "--strip", "--prefix", tmp_path / "staged")
     prefix = (tmp_path / "staged").rename(tmp_path / "another place")
     libraries = list(prefix.rglob("*.so"))
     assert {each.name for each in libraries} == {each.name for each in BUILD.glob("*.so")}
@@ -47,6 +41,6 @@ def test_a_project_builds_against_a_moved_installation(tmp_path):
 
     (tmp_path / "CMakeLists.txt").write_text(PROJECT)
     (tmp_path / "outside.cc").write_text(PROGRAM)
-    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", tmp_path / "build")
-    assert run(tmp_path / "build/outside") == "60"
+    succeed("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    succeed("cmake", "--build", tmp_path / "build")
+    assert succeed(tmp_path / "build/outside") == "60"

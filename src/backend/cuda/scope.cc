@@ -1,5 +1,7 @@
 #include "backend/cuda/scope.h"
 
+#include "core/fail.h"
+
 namespace plait::cuda {
 namespace {
 
@@ -15,7 +17,12 @@ Scope::Scope(Context& context, CUstream stream, std::string_view operator_name)
 
 Scope::~Scope() { innermost = outer_; }
 
-Scope& Scope::current() { return *innermost; }
+Scope& Scope::current() {
+  if (innermost == nullptr) {
+    fail(ErrorKind::kRuntime, "only an operator's kernel for a GPU can launch CUDA code this way");
+  }
+  return *innermost;
+}
 
 engine::Block DirectScope::take_scratch(std::int64_t bytes) {
   engine::Block block = context.pool.allocate(bytes);

@@ -10,6 +10,7 @@
 
 #include "core/element.h"
 #include "core/fail.h"
+#include "plait/extension/cuda_source.h"
 
 namespace plait::cuda {
 namespace {
@@ -17,24 +18,26 @@ namespace {
 /// That of CUDA's widest vector types, such as `float4`.
 constexpr int kVectorAlignment = 16;
 
+using Entry = std::pair<std::string_view, DType>;
+/// The first for each dtype is its usual spelling.
+constexpr auto kTypes = std::to_array<Entry>({{"bool", bool_},
+                                              {"unsigned char", uint8},
+                                              {"signed char", int8},
+                                              {"char", int8},
+                                              {"short", int16},
+                                              {"unsigned short", int16},
+                                              {"int", int32},
+                                              {"unsigned int", int32},
+                                              {"long long", int64},
+                                              {"unsigned long", int64},
+                                              {"long", int64},
+                                              {"unsigned long long", int64},
+                                              {"__half", float16},
+                                              {"__nv_bfloat16", bfloat16},
+                                              {"float", float32},
+                                              {"double", float64}});
+
 std::optional<DType> dtype_named(std::string_view type) {
-  using Entry = std::pair<std::string_view, DType>;
-  constexpr auto kTypes = std::to_array<Entry>({{"bool", bool_},
-                                                {"unsigned char", uint8},
-                                                {"signed char", int8},
-                                                {"char", int8},
-                                                {"short", int16},
-                                                {"unsigned short", int16},
-                                                {"int", int32},
-                                                {"unsigned int", int32},
-                                                {"long", int64},
-                                                {"unsigned long", int64},
-                                                {"long long", int64},
-                                                {"unsigned long long", int64},
-                                                {"__half", float16},
-                                                {"__nv_bfloat16", bfloat16},
-                                                {"float", float32},
-                                                {"double", float64}});
   const auto* found = std::ranges::find(kTypes, type, &Entry::first);
   return found != kTypes.end() ? std::optional(found->second) : std::nullopt;
 }
@@ -95,6 +98,10 @@ std::vector<KernelParameter> parameters_in(const std::string& symbol) {
     }
   }
   return parameters;
+}
+
+std::string source_type(DType dtype) {
+  return std::string(std::ranges::find(kTypes, dtype, &Entry::second)->first);
 }
 
 PackedNumber pack(Scalar number, const KernelParameter& parameter) {
