@@ -3,11 +3,11 @@
 #include <functional>
 #include <memory>
 
-#include "core/function_ref.h"
 #include "engine/memory_pool.h"
 #include "engine/operation.h"
 #include "engine/stream.h"
 #include "plait/device.h"
+#include "plait/function_ref.h"
 
 namespace plait {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/derivative.h"
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 
 namespace plait::expr {
 namespace {

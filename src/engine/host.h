@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 
 /// How the engine shares a thread with the language that hosts it.
 namespace plait::engine {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 #include "plait/small_vector.h"
 
 namespace plait::engine {

@@ -7,8 +7,8 @@
 #include <thread>
 #include <vector>
 
-#include "core/function_ref.h"
 #include "engine/engine.h"
+#include "plait/function_ref.h"
 
 namespace plait::engine {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 
 namespace plait::graph {
 

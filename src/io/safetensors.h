@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
-#include "core/function_ref.h"
 #include "io/safetensors_header.h"
+#include "plait/function_ref.h"
 
 namespace plait::io {
 

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 #include "plait/tensor.h"
 
 /// Reading and writing elements directly from the host.

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 
 namespace plait {
 

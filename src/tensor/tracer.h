@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/function_ref.h"
 #include "plait/extension/operator.h"
+#include "plait/function_ref.h"
 #include "tensor/modes.h"
 #include "tensor/storage.h"
 

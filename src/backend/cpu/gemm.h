@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 
 namespace plait::cpu {
 

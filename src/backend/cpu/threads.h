@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/function_ref.h"
 #include "engine/memory_pool.h"
+#include "plait/extension/parallel.h"
 
 /// The one thread budget that Plait's kernels, oneDNN and OpenBLAS share through OpenMP.
 namespace plait::cpu {
@@ -28,21 +28,6 @@ class KernelScope {
   int previous_threads_;
   int threads_;
 };
-
-/// The threads that the running kernel may use.
-int thread_count();
-
-/// Cuts `[0, count)` into one range for each thread, none shorter than `grain`, and calls
-/// `body(begin, end)` on each. The cuts depend on the arguments and `thread_count()` alone. Inside
-/// `body`, libraries and nested calls use one thread. An exception comes out of the call.
-void parallel_for(std::int64_t count, std::int64_t grain,
-                  FunctionRef<void(std::int64_t, std::int64_t)> body);
-
-/// The grain for items that each cost about as much as adding `elements` floats.
-constexpr std::int64_t grain_for(std::int64_t elements) {
-  constexpr std::int64_t kElementsWorthAThread = 32768;
-  return kElementsWorthAThread / (elements > 0 ? elements : 1) + 1;
-}
 
 /// Uninitialised memory from the device's pool, for a scope within a kernel. It is aligned to 64
 /// bytes, and may also be made inside `parallel_for`.

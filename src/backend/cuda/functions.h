@@ -7,7 +7,7 @@
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda_backend.h"
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 
 namespace plait::cuda {
 

@@ -7,12 +7,12 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/function_ref.h"
 #include "graph/executable.h"
 #include "graph/static/derivative.h"
 #include "graph/static/signature.h"
 #include "graph/static/trace.h"
 #include "plait/compile.h"
+#include "plait/function_ref.h"
 
 namespace plait::graph {
 

@@ -6,8 +6,8 @@
 
 #include "backend/convolution_geometry.h"
 #include "backend/cpu/gemm_tiles.h"
-#include "core/function_ref.h"
 #include "operator/convolution/image.h"
+#include "plait/function_ref.h"
 
 /// The parts that Plait's own float32 convolutions share. All their arithmetic is products of a few
 /// rows, read through pointers wherever they lie, with a narrow panel of the other factor.

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/function_ref.h"
+#include "plait/function_ref.h"
 #include "tensor/symbolic/node.h"
 
 namespace plait::sym {
