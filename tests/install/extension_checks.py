@@ -73,11 +73,14 @@ def check_compiled(function, device, rng):
     thrice = plait.compile(lambda x: function(x, 0.5) * function(x, 0.5) + function(x, 0.25))
     assert thrice.plan(x.detach()).count("discounted_sum") == 2
 
-    from_a_variable = plait.compile(lambda x: function(x, decay) + 1)
-    from_an_argument = plait.compile(function)
-    for decay in 0.1, 0.2, 0.3, 0.4, 0.5, 0.1:
-        assert_close(from_a_variable(x), reference(x.detach().numpy(), decay) + 1)
-        assert_close(from_an_argument(x, decay), reference(x.detach().numpy(), decay))
+    # The two calls are equal at first, and must come apart when the decay changes.
+    from_a_variable = plait.compile(lambda x: function(x, decay) + function(x, 0.1))
+    from_an_argument = plait.compile(function, static=True)
+    values = x.detach().numpy()
+    for decay in 0.1, 0.1, 0.2, 0.3, 0.4, 0.5, 0.1, 0.6:
+        assert_close(from_a_variable(x), reference(values, decay) + reference(values, 0.1))
+        assert_close(from_an_argument(x, decay), reference(values, decay))
+    assert from_a_variable.compile_count <= 3
 
 
 def check_errors(function, device):
