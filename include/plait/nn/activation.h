@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "plait/nn/functional/activation.h"
-#include "plait/nn/functional/rectifiers.h"
 #include "plait/nn/functional/softmax.h"
 #include "plait/nn/module.h"
 

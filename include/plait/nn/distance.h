@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "plait/nn/functional/distance.h"
+#include "plait/nn/functional/loss.h"
 #include "plait/nn/module.h"
 
 /// Distances between vectors. Each layer calls its function in `nn::functional`.

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "plait/nn/functional/ctc.h"
-#include "plait/nn/functional/distance.h"
+#include "plait/nn/functional/loss.h"
 #include "plait/nn/module.h"
 
 /// Call a loss as `loss(input, target)`. A loss of more tensors takes them as a `TensorList`, and

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/nn/functional/sample_norm.h"
+#include "plait/nn/functional/normalization.h"
 #include "plait/nn/module.h"
 
 namespace plait::nn {

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "plait/nn/functional/pooling.h"
-#include "plait/nn/functional/pooling_nd.h"
 #include "plait/nn/module.h"
 
 /// Each layer calls the function of the same name in `nn::functional`.
