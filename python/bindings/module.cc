@@ -2,6 +2,7 @@
 
 #include "bindings/binding.h"
 #include "bindings/declared_functions.h"
+#include "plait/version.h"
 
 namespace plait::python {
 namespace {
