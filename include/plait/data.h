@@ -93,6 +93,9 @@ struct LoaderState {
   std::int64_t batches_consumed = 0;  ///< Those of that epoch that were handed out.
 };
 
+class LoaderProgress;
+struct LoaderLoop;
+
 /// Chooses the samples of each batch, for the loaders of both C++ and Python. The order is a pure
 /// function of seed, epoch and the number and lengths of the samples.
 class BatchSampler {
@@ -115,7 +118,7 @@ class BatchSampler {
    private:
     friend class BatchSampler;
 
-    std::int64_t loop_ = 0;
+    std::shared_ptr<LoaderLoop> loop_;
     std::int64_t number_ = 0;
     std::int64_t batch_size_ = 1;
     std::int64_t first_batch_ = 0;
@@ -132,23 +135,27 @@ class BatchSampler {
 
   [[nodiscard]] std::int64_t batch_size() const { return batch_size_; }
   [[nodiscard]] std::int64_t batch_count(std::int64_t sample_count) const;
-  [[nodiscard]] LoaderState state() const { return state_; }
+  [[nodiscard]] LoaderState state() const;
   /// The epoch of the loop that is running, or else of the next one.
   [[nodiscard]] std::int64_t epoch() const;
+  /// Its position is after the last batch that a backward pass has started from, if there is one.
   [[nodiscard]] StateDict state_dict(SampleCount sample_count) const;
   void load_state_dict(const StateDict& state, SampleCount sample_count);
+  /// Gives up the rest of an epoch that a loop has left halfway.
+  void end_epoch();
 
-  /// Goes on from the present position, or with the next epoch if a loop was left halfway. Only the
-  /// latest loop to start moves the position.
+  /// Goes on from the present position, or with the next epoch if a loop was left halfway.
   Epoch start_epoch(SampleCount sample_count);
   /// Where this rank's share of a batch begins and ends. It may be empty.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> share_of(std::int64_t size) const;
-  /// Counts a batch, which has `size` samples over all ranks, and tells the store this rank's
-  /// share.
-  void hand_out(const Epoch& epoch, std::int64_t batch, std::int64_t size);
-  /// The loop has asked for a batch after the last. The ranks' gradients count as before the loop.
+  /// Counts a batch, which has `size` samples over all ranks. This rank's share is in
+  /// `tensors`, and in `of_samples`, each of which belongs to one sample. All that is computed from
+  /// them will know the batch.
+  void hand_out(const Epoch& epoch, std::int64_t batch, std::int64_t size,
+                const TensorList& tensors, const TensorList& of_samples = {});
+  /// The loop has asked for a batch after the last.
   void finish_epoch(const Epoch& epoch);
-  /// The loop is over, finished or not. If not, the gradients go on counting as for its last batch.
+  /// The loop is over, finished or not.
   void leave_epoch(const Epoch& epoch);
 
  private:
@@ -161,10 +168,18 @@ class BatchSampler {
   bool drop_last_;
   std::optional<kvstore::KVStore> store_;
   std::optional<std::vector<std::int64_t>> lengths_;
-  LoaderState state_;
-  std::int64_t latest_loop_ = 0;
-  bool is_looping_ = false;
-  bool is_halfway_ = false;  ///< A loop has taken batches of this epoch since it began or loaded.
+  std::uint64_t seed_;
+  /// Batches refer to it weakly. A copy of the sampler has its own, at the same position.
+  struct Progress : std::shared_ptr<LoaderProgress> {
+    Progress();
+    Progress(const Progress& other);
+    Progress(Progress&& other) noexcept = default;
+    Progress& operator=(Progress other) noexcept {
+      swap(other);
+      return *this;
+    }
+    ~Progress() = default;
+  } progress_;
 };
 
 struct LoaderOptions {

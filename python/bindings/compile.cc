@@ -10,6 +10,7 @@
 #include "graph/compiler.h"
 #include "graph/passes/passes.h"
 #include "graph/symbolic/definition.h"
+#include "tensor/collective.h"
 #include "tensor/modes.h"
 
 namespace plait::python {
@@ -122,6 +123,7 @@ void bind_tracing(py::module_& native) {
   native.def("is_tracing", [] { return active_tracer() != nullptr; });
   native.def("is_static", [] { return static_tracer() != nullptr; });
   native.def("is_bypassed", Compiler::is_bypassed);
+  native.def("has_other_ranks", has_other_ranks);
   native.def("add_number", [] {
     auto* trace = dynamic_cast<graph::Trace*>(active_tracer());
     if (trace == nullptr) {

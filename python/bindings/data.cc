@@ -59,7 +59,9 @@ void bind_sampler(py::module_& root) {
       .def("batch_count", &BatchSampler::batch_count, "sample_count"_a)
       .def("start_epoch", &BatchSampler::start_epoch, "sample_count"_a)
       .def("share_of", &BatchSampler::share_of, "size"_a)
-      .def("hand_out", &BatchSampler::hand_out, "epoch"_a, "batch"_a, "size"_a)
+      .def("hand_out", &BatchSampler::hand_out, "epoch"_a, "batch"_a, "size"_a, "tensors"_a,
+           "of_samples"_a)
+      .def("end_epoch", &BatchSampler::end_epoch)
       .def("finish_epoch", &BatchSampler::finish_epoch, "epoch"_a)
       .def("leave_epoch", &BatchSampler::leave_epoch, "epoch"_a);
 }

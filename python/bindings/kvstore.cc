@@ -29,9 +29,10 @@ void bind_store_type(Modules& modules) {
       .def("barrier", &KVStore::barrier)
       .def("sum", py::overload_cast<const Tensor&>(&KVStore::sum, py::const_))
       .def("set_count", &KVStore::set_count)
-      .def("copy_from_first_rank", [](const KVStore& self, const TensorList& tensors) {
-        self.impl()->copy_from_first_rank(tensors, "the model's other state");
-      });
+      .def("copy_from_first_rank",
+           [](const KVStore& self, const TensorList& tensors, const std::string& subject) {
+             self.impl()->copy_from_first_rank(tensors, subject);
+           });
   native.def("create", kvstore::create);
   native.def("drain", [] { engine::engine().drain(); });
   native.def("abort", [](const std::string& deed) {

@@ -69,6 +69,11 @@ void bind_optimizer(const py::module_& module) {
              self.step(or_undefined(grad_scale));
            })
       .def("connect", &Optimizer::connect)
+      .def("add_other_state",
+           [](Optimizer& self, const nn::NamedTensors& state) {
+             self.reducer()->add_other_state(state);
+           })
+      .def("finish_step", [](Optimizer& self) { self.reducer()->finish_step(); })
       .def("set_deferring",
            [](Optimizer& self, bool is_on) {
              return self.reducer() && self.reducer()->set_deferring(is_on);

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "plait/autograd.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/provenance.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::python {
@@ -26,9 +27,21 @@ py::object setter(Setter function) {
 }
 
 void bind_properties() {
-  def_property("shape", [](const Tensor& x) { return x.shape(); }, "The length of each axis.");
+  def_property(
+      "shape",
+      [](const Tensor& x) {
+        note_shape_read(x);
+        return x.shape();
+      },
+      "The length of each axis.");
   def_property("ndim", &Tensor::ndim, "The number of axes.");
-  def_property("size", &Tensor::size, "The number of elements.");
+  def_property(
+      "size",
+      [](const Tensor& x) {
+        note_shape_read(x);
+        return x.size();
+      },
+      "The number of elements.");
   def_property("strides", &Tensor::strides,
                "The distance between neighbours along each axis, in elements.");
   def_property("dtype", &Tensor::dtype, "The type of the elements.");
@@ -117,7 +130,10 @@ void bind_protocols() {
     }
     return x.item<std::int64_t>();
   });
-  def_method("__len__", [](const Tensor& x) { return first_length(x).value(); });
+  def_method("__len__", [](const Tensor& x) {
+    note_shape_read(x);
+    return first_length(x).value();
+  });
   def_method("__iter__", [](const Tensor& x) -> py::typing::Iterator<Tensor> {
     first_length(x);
     return py::iter(py::cast(unstack(x)));

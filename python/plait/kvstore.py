@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import atexit
-import functools
+import collections
 import numbers
 import operator
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -181,9 +182,10 @@ class KVStore:
         return real + integer if reals else integer
 
     def set_count(self, count: Tensor | float) -> None:
-        """Says how many things this rank's next losses are the mean of, such as unmasked tokens.
+        """Says how many things this rank's next losses are the mean of, until the next batch.
 
-        The gradients are then those of the mean over all ranks. A loader does this for samples.
+        The gradients are then those of the mean over all ranks. It is needed only for a loss whose
+        count Plait cannot see.
         """
         self._native.set_count(count)
 
@@ -209,7 +211,40 @@ def _before_exit() -> None:
         native.abort(ascii(f"raised {type(error).__name__}: {error}".removesuffix(": "))[1:-1])
 
 
-_register_exit = functools.cache(lambda: atexit.register(_before_exit))
+class _Job:
+    """This process's part in a job of several ranks."""
+
+    store: KVStore | None = None
+    process = 0
+    # What was to be shared before the process had joined. One that never joins keeps only a few.
+    waiting: collections.deque[tuple[Tensor, str, Callable[[], None]]] = collections.deque(maxlen=16)
+
+
+def share_from_first_rank(x: Tensor, subject: str, then: Callable[[], None]) -> None:
+    """Gives `x` rank 0's values and calls `then`, now or when this process joins a job.
+
+    If the ranks' tensors differ in size, they are each rank's own, and stay as they are.
+    """
+    if (store := _Job.store) is None:
+        _Job.waiting.append((x, subject, then))
+    elif _Job.process == os.getpid() and _are_equal_on_ranks(store, x.size):
+        store._native.copy_from_first_rank([x], subject)
+        then()
+
+
+def _are_equal_on_ranks(store: KVStore, own: int) -> bool:
+    each = zeros(store.num_workers, dtype=int64)
+    each[store.rank] = own
+    return set(store.sum(each).tolist()) == {own}
+
+
+def _join(store: KVStore) -> None:
+    _Job.store, _Job.process = store, os.getpid()
+    atexit.register(_before_exit)
+    if _are_equal_on_ranks(store, len(_Job.waiting)):
+        for arguments in _Job.waiting:
+            share_from_first_rank(*arguments)
+    _Job.waiting.clear()
 
 
 def create(name: str = "local") -> KVStore:
@@ -223,6 +258,6 @@ def create(name: str = "local") -> KVStore:
     if not isinstance(name, str):
         raise TypeError(f"kvstore.create: the type must be a string; received {name!r}")
     store = KVStore(native.create(name))
-    if store.num_workers > 1:
-        _register_exit()
+    if store.num_workers > 1 and _Job.store is None:
+        _join(KVStore(native.create(name)))
     return store

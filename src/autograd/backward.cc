@@ -10,6 +10,7 @@
 #include "autograd/symbolic_gradient.h"
 #include "autograd/views.h"
 #include "core/fail.h"
+#include "core/on_scope_exit.h"
 #include "engine/host.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
@@ -29,6 +30,8 @@ using autograd::Edge;
 using autograd::GradientSync;
 using autograd::Leaf;
 using autograd::Node;
+
+thread_local const autograd::PassWeights* running_weights = nullptr;
 
 /// Undoes the broadcasting, conversion and move that a value went through on its way into a node.
 Tensor conform(Tensor grad, const autograd::ValueInfo& value, const Node& source) {
@@ -54,6 +57,10 @@ Tensor conform(Tensor grad, const autograd::ValueInfo& value, const Node& source
   return grad;
 }
 
+Tensor like(const Tensor& weight, const Tensor& grad) {
+  return weight.to(grad.device()).astype(grad.dtype());
+}
+
 /// One pass over the tape, youngest node first. Nothing in it recurses.
 class BackwardPass {
  public:
@@ -75,7 +82,7 @@ class BackwardPass {
     std::int64_t majority = 0;
     for (const auto& [node, state] : states_) {
       const bool is_synced =
-          state.accumulates_into != nullptr && state.accumulates_into->sync_state() != 0;
+          state.accumulates_into != nullptr && state.accumulates_into->sync_place().sync;
       if (is_synced || node->may_read_values()) return nullptr;
       if (!node->inputs.empty()) majority += node->compiler == (*compiled)->compiler ? 1 : -1;
     }
@@ -83,8 +90,12 @@ class BackwardPass {
   }
 
   /// Returns the gradient of each target.
-  TensorList run(TensorList seeds, bool retain_graph) {
-    begin_rounds();
+  TensorList run(TensorList seeds, const Provenance& provenance, bool retain_graph) {
+    begin_rounds(provenance);
+    const OnScopeExit restore(
+        [outer = std::exchange(running_weights, rounds_.empty() ? nullptr : &weights_)] {
+          running_weights = outer;
+        });
     for (std::size_t i = 0; i < roots_.size(); ++i) {
       if (is_needed(roots_[i])) send(roots_[i], std::move(seeds[i]));
     }
@@ -111,6 +122,10 @@ class BackwardPass {
     int number_in_round = 0;
     bool is_target = false;
     bool has_needed_input = false;
+    /// Its gradient has come through a term of the loss.
+    bool is_under_term = false;
+    /// Its place among the pass's terms, or -1.
+    int term = -1;
     /// The edges to it that have not delivered yet.
     int awaited = 0;
   };
@@ -149,7 +164,24 @@ class BackwardPass {
     }
   }
 
-  void begin_rounds() {
+  /// Those that no other term encloses, youngest first.
+  std::vector<const autograd::LossTerm*> find_terms() {
+    std::vector<const autograd::LossTerm*> terms;
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      State& state = states_[*node];
+      if (!state.is_under_term && (*node)->term) {
+        state.term = static_cast<int>(terms.size());
+        terms.push_back((*node)->term.get());
+      }
+      if (!state.is_under_term && state.term < 0) continue;
+      for (const Edge& edge : (*node)->inputs) {
+        if (edge.node) states_[edge.node.get()].is_under_term = true;
+      }
+    }
+    return terms;
+  }
+
+  void begin_rounds(const Provenance& provenance) {
     // Beginning a round may talk to the other ranks, so all must take the same order.
     const auto is_earlier = [](const auto& a, const auto& b) {
       return std::pair(a->number(), a.get()) < std::pair(b->number(), b.get());
@@ -162,11 +194,17 @@ class BackwardPass {
         reached[sync].push_back(&state);
       }
     }
+    if (reached.empty()) return;
+    const std::vector<const autograd::LossTerm*> terms = find_terms();
+    weights_ = reached.begin()->first->weigh(provenance, terms);
+    has_summed_term_ =
+        !weights_.of_terms.empty() &&
+        std::ranges::any_of(terms, [](const auto* term) { return !term->count.defined(); });
     for (const auto& [sync, states] : reached) {
       std::vector<int> numbers(states.size());
       std::ranges::transform(states, numbers.begin(), &State::number_in_round);
       GradientSync::Round* round =
-          rounds_.emplace(sync->number(), sync->begin(numbers))->second.get();
+          rounds_.emplace(sync->number(), sync->begin(numbers, weights_))->second.get();
       for (State* state : states) state->round = round;
     }
   }
@@ -185,6 +223,13 @@ class BackwardPass {
       return;
     autograd::Needs needs;
     for (const Edge& edge : node.inputs) needs.push_back(is_needed(edge));
+    const bool is_weighted =
+        state.term >= 0 && !weights_.of_terms.empty() && state.grads[0].defined();
+    Tensor factor;
+    if (is_weighted) {
+      factor = like(weights_.of_terms[state.term], state.grads[0]);
+      state.grads[0] = state.grads[0] * factor;
+    }
     TensorList results;
     if (std::any_of(state.grads.begin(), state.grads.end(), std::mem_fn(&Tensor::defined))) {
       const auto run = [&] { return node.backward(state.grads, needs); };
@@ -199,6 +244,8 @@ class BackwardPass {
       if (!needs[i]) continue;
       const Edge& edge = node.inputs[i];
       Tensor grad = std::move(results[i]);
+      // A total divided by a count of 0 has no gradient, rather than NaN.
+      if (is_weighted && grad.defined() && grad.ndim() == 0) grad = where(factor == 0, 0, grad);
       if (grad.defined()) grad = conform(std::move(grad), edge.node->outputs[edge.output], node);
       send(edge, std::move(grad));
     }
@@ -222,6 +269,8 @@ class BackwardPass {
         if (!round->advance()) break;
       }
     } else if (total.defined()) {
+      // A sum's factor cancels the rank's weight, which this leaf would not get otherwise.
+      if (has_summed_term_ && state.is_under_term) total = total * like(weights_.of_rank, total);
       state.accumulates_into->accumulate(std::move(total));
     }
   }
@@ -234,6 +283,8 @@ class BackwardPass {
                      RecyclingAllocator<std::pair<const Node* const, State>>>
       states_;
   std::multimap<std::int64_t, std::unique_ptr<GradientSync::Round>> rounds_;
+  autograd::PassWeights weights_;
+  bool has_summed_term_ = false;
 };
 
 std::vector<Edge> edges_of(const TensorList& tensors, std::string_view role) {
@@ -279,17 +330,28 @@ TensorList differentiate(std::string_view caller, const TensorList& outputs,
     std::transform(outputs.begin(), outputs.end(), seeds.begin(), seeds.begin(), seed_for);
     return BackwardPass(std::move(roots), edges_of(inputs, "input"));
   });
+  const Provenance provenance = provenance_of(outputs);
   TensorList captured;
   const auto run = [&] {
-    captured = pass.run(std::move(seeds), options.retain_graph.value_or(options.create_graph));
+    captured =
+        pass.run(std::move(seeds), provenance, options.retain_graph.value_or(options.create_graph));
   };
   const bool is_eager = active_tracer() == nullptr && mode_at(Level::kNanCheck) == nullptr;
   const auto compiler = is_eager && !options.create_graph ? pass.compiler() : nullptr;
   compiler ? compiler->run(run) : run();
+  if (inputs.empty()) {
+    if (StaticTracer* tracer = static_tracer()) {
+      tracer->has_backward = true;
+    } else {
+      provenance.note_backward();
+    }
+  }
   return captured;
 }
 
 }  // namespace
+
+const autograd::PassWeights* autograd::current_pass_weights() { return running_weights; }
 
 TensorList grad(const TensorList& outputs, const TensorList& inputs, const GradOptions& options) {
   if (inputs.empty()) return {};

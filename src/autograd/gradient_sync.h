@@ -2,11 +2,27 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "autograd/loss_term.h"
 #include "plait/tensor.h"
+#include "tensor/provenance.h"
 
 namespace plait::autograd {
+
+/// How much this rank counts in one backward pass. Each tensor is a float64 on the CPU.
+struct PassWeights {
+  /// That of all its gradients. The ranks' add up to 1.
+  Tensor of_rank;
+  /// By term: a further factor for what flows through it, or no tensor.
+  TensorList of_terms = {};
+  /// Names the batches, for the ranks to compare.
+  std::string batches = {};
+};
+
+/// Those of the pass that this thread is running, or null if it reduces nothing.
+const PassWeights* current_pass_weights();
 
 /// The hook through which data-parallel training takes the gradients of some leaves, which it knows
 /// by number, and sets their `grad` itself.
@@ -28,11 +44,12 @@ class GradientSync {
 
   /// Rounds send in the order of these numbers, so that every rank sends in one order.
   [[nodiscard]] virtual std::int64_t number() const = 0;
-  /// A number above 0 that differs whenever a pass would do something else, for static traces.
-  [[nodiscard]] virtual std::uint64_t state() const = 0;
 
+  /// One of a pass's hooks is asked, before any round begins.
+  virtual PassWeights weigh(const Provenance& loss, const std::vector<const LossTerm*>& terms) = 0;
   /// `reached` are the leaves that the pass will call `add` for.
-  virtual std::unique_ptr<Round> begin(const std::vector<int>& reached) = 0;
+  virtual std::unique_ptr<Round> begin(const std::vector<int>& reached,
+                                       const PassWeights& weights) = 0;
   /// The user is about to read one of the leaves' `grad`, or to replace this one's.
   virtual void before_read() = 0;
   virtual void before_replace(int leaf, bool is_dropped) = 0;

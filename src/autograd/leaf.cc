@@ -32,11 +32,6 @@ void Leaf::add_sync(const std::shared_ptr<GradientSync>& sync, int number) {
   syncs_.emplace_back(sync, number);
 }
 
-std::uint64_t Leaf::sync_state() const {
-  const std::shared_ptr<GradientSync> sync = sync_place().sync;
-  return sync ? sync->state() : 0;
-}
-
 SyncPlace Leaf::sync_place() const {
   for (auto entry = syncs_.rbegin(); entry != syncs_.rend(); ++entry) {
     if (auto sync = entry->first.lock()) return {std::move(sync), entry->second};

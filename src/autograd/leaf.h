@@ -27,8 +27,6 @@ class Leaf final : public Node {
   void add_sync(const std::shared_ptr<GradientSync>& sync, int number);
   /// With none, its `sync` is null.
   [[nodiscard]] SyncPlace sync_place() const;
-  /// That sync's `state`, or 0.
-  [[nodiscard]] std::uint64_t sync_state() const;
 
   /// It was frozen after something recorded it.
   bool is_frozen = false;

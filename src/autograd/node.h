@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "autograd/loss_term.h"
 #include "core/recycling.h"
 #include "plait/tensor.h"
 #include "tensor/tensor_impl.h"
@@ -70,6 +71,8 @@ class Node : public std::enable_shared_from_this<Node> {
   const std::uint64_t sequence;
   /// Set if a compiled function made it.
   std::shared_ptr<BackwardCompiler> compiler;
+  /// Set if its first result is one.
+  std::unique_ptr<LossTerm> term;
   Edges inputs;
   SmallVector<ValueInfo, 1> outputs;
 };

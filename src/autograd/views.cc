@@ -147,6 +147,7 @@ void record_write(const Tensor& target, const Tensor& value) {
   node->inputs = std::move(edges);
   node->attach(base);
   ++base.impl().recorded_writes;
+  if (value.defined()) base.impl().provenance.merge(value.impl().provenance);
 }
 
 }  // namespace plait::autograd

@@ -18,10 +18,18 @@ class FunctionOperation : public Operation {
 
 }  // namespace
 
-void Engine::wait(Var& var) {
+std::shared_ptr<Outcome> Engine::wait_for_outcome(Var& var) {
   const VarState state = wait_for_launch(var);
   for (const StreamPosition mark : state.touched) Stream::wait_on_host(mark);
-  if (const auto failure = first_failure(state.pending_outcomes)) failure->raise();
+  return first_failure(state.pending_outcomes);
+}
+
+void Engine::wait(Var& var) {
+  if (const auto failure = wait_for_outcome(var)) failure->raise();
+}
+
+void Engine::wait_for_unseen_failure(Var& var) {
+  if (const auto failure = wait_for_outcome(var); failure && !failure->was_seen()) failure->raise();
 }
 
 void Engine::drain() {

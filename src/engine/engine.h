@@ -22,6 +22,8 @@ class Engine {
   /// Waits until everything pushed so far is finished with `var`, on devices too. Throws, each
   /// time, if its value descends from a failure.
   void wait(Var& var);
+  /// The same, but it throws only a failure that nobody has seen.
+  void wait_for_unseen_failure(Var& var);
   /// Waits for everything pushed so far, then throws the first failure that nobody has seen.
   void wait_all();
   /// Waits for everything pushed so far, and throws only if interrupted.
@@ -41,6 +43,9 @@ class Engine {
   /// Waits until the operations pushed so far, on `var` or on anything, have run or been launched.
   virtual VarState wait_for_launch(Var& var) = 0;
   virtual void wait_for_all_launches() = 0;
+
+ private:
+  std::shared_ptr<Outcome> wait_for_outcome(Var& var);
 };
 
 enum class EngineKind : std::uint8_t { kThreaded, kSerial };

@@ -26,6 +26,11 @@ void Outcome::fail(const Error& error) {
   state_ = State::kFailed;
 }
 
+bool Outcome::was_seen() const {
+  const std::lock_guard lock(process_mutex());
+  return std::ranges::find(unseen_failures(), shared_from_this()) == unseen_failures().end();
+}
+
 void Outcome::raise() {
   {
     const std::lock_guard lock(process_mutex());

@@ -23,6 +23,7 @@ class Outcome : public std::enable_shared_from_this<Outcome> {
 
   /// For a failed outcome. It does not count as seeing the error.
   [[nodiscard]] const char* message() const { return error_->what(); }
+  [[nodiscard]] bool was_seen() const;
   /// Throws the error of a failed outcome, which then counts as seen.
   [[noreturn]] void raise();
 

@@ -30,7 +30,7 @@ void warn(const std::string& warning) {
 std::shared_ptr<const graph::Specialization> specialize(graph::Compiler& compiler,
                                                         const CompiledFunction::Function& function,
                                                         const TensorList& arguments) {
-  if (!compiler.options.is_static) return compiler.specialize(function, arguments, false);
+  if (!compiler.replays()) return compiler.specialize(function, arguments, false);
   graph::StaticCache& cache = compiler.static_cache;
   graph::StaticCache::Entry entry =
       cache.find(arguments, [](const void* /*host_state*/) { return true; });
@@ -48,8 +48,7 @@ CompiledFunction::CompiledFunction(const CompileOptions& options)
 TensorList CompiledFunction::call(const Function& function, const TensorList& arguments) const {
   // On symbols it becomes part of their graph.
   if (graph::Compiler::is_bypassed() || sym::wants_node(arguments)) return function(arguments);
-  if (compiler_->options.is_static)
-    return specialize(*compiler_, function, arguments)->run(arguments, {});
+  if (compiler_->replays()) return specialize(*compiler_, function, arguments)->run(arguments, {});
   TensorList results;
   const auto passed_tensors = [&] {
     TensorList passed = arguments;

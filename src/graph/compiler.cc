@@ -1,6 +1,7 @@
 #include "graph/compiler.h"
 
 #include "graph/passes/passes.h"
+#include "tensor/collective.h"
 
 namespace plait::graph {
 
@@ -8,6 +9,8 @@ Compiler::Compiler(const CompileOptions& options) : options(options), dynamic(op
   check_pass_names(options.disabled_passes);
   static_memory_->is_limited = options.memory_limit.has_value();
 }
+
+bool Compiler::replays() const { return options.is_static && !has_other_ranks(); }
 
 bool Compiler::is_bypassed() {
   return active_tracer() != nullptr || mode_at(Level::kNanCheck) != nullptr;

@@ -17,6 +17,10 @@ class Compiler {
   /// becomes part of that, and a search for a NaN must see each operator.
   static bool is_bypassed();
 
+  /// Whether calls replay a trace. On several ranks they never do, as the weight of a backward pass
+  /// depends on its batch, and the ranks' draws on where the program is.
+  [[nodiscard]] bool replays() const;
+
   /// Traces `function` without running it: for `static_cache`, or else for a forecast.
   [[nodiscard]] std::shared_ptr<Specialization> specialize(Specialization::Function function,
                                                            Inputs arguments, bool is_static) const;

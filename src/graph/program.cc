@@ -6,6 +6,7 @@
 #include "backend/device_context.h"
 #include "core/process_mutex.h"
 #include "tensor/collective.h"
+#include "tensor/rank_draws.h"
 
 namespace plait::graph {
 
@@ -49,14 +50,15 @@ void Instruction::take_settings(Attributes own_attributes,
   if (collective) name = collective->name;
 }
 
-Instruction& Program::add_call(const Operator* op, Device device, bool is_transfer, bool can_fail) {
-  return instructions.emplace_back(
-      Instruction{.op = op,
-                  .device = device,
-                  .is_transfer = is_transfer,
-                  .can_fail = can_fail,
-                  .is_update = op != nullptr && op->skips_on_failure,
-                  .draw = op != nullptr && op->draws_random ? draws++ : -1});
+Instruction& Program::add_call(const Operator* op, Device device, bool is_transfer, bool can_fail,
+                               int draw_stream) {
+  return instructions.emplace_back(Instruction{
+      .op = op,
+      .device = device,
+      .is_transfer = is_transfer,
+      .can_fail = can_fail,
+      .is_update = op != nullptr && op->skips_on_failure,
+      .draw = op != nullptr && op->draws_random ? draws++ + offset_of_stream(draw_stream) : -1});
 }
 
 int Program::add_slot_like(int model) {

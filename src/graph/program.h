@@ -66,7 +66,7 @@ struct Instruction {
   bool is_update = false;
   /// It writes a value that may have failed into lasting state, which then stays spoilt.
   bool is_exposed_write = false;
-  /// Which of the call's random draws it takes, or -1.
+  /// Which of the call's random draws it takes, plus the offset of its stream, or -1.
   std::int64_t draw = -1;
   /// If set, this runs in place of the kernel, on a stream of its own.
   std::shared_ptr<const Collective> collective = nullptr;
@@ -128,7 +128,8 @@ struct Program {
   std::int64_t draws = 0;
 
   /// Appends an instruction that has no operands yet.
-  Instruction& add_call(const Operator* op, Device device, bool is_transfer, bool can_fail);
+  Instruction& add_call(const Operator* op, Device device, bool is_transfer, bool can_fail,
+                        int draw_stream);
 
   /// A slot like `model` for an instruction to make.
   int add_slot_like(int model);

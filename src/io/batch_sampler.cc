@@ -5,10 +5,13 @@
 
 #include "core/fail.h"
 #include "core/philox.h"
+#include "io/loader_progress.h"
 #include "kvstore/store.h"
 #include "plait/data.h"
 #include "plait/ops/creation.h"
 #include "tensor/generator.h"
+#include "tensor/open_loops.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::data {
 namespace {
@@ -61,17 +64,17 @@ BatchSampler::BatchSampler(std::int64_t batch_size, bool shuffle, bool drop_last
       shuffle_(shuffle),
       drop_last_(drop_last),
       store_(std::move(store)),
-      lengths_(std::move(lengths)) {
+      lengths_(std::move(lengths)),
+      seed_(draw_seed()) {
   if (batch_size < 1) {
     fail(ErrorKind::kValue, "DataLoader: batch_size must be at least 1; received {}", batch_size);
   }
-  state_.seed = draw_seed();
   if (!store_) return;
-  const Tensor seed = full({}, state_.seed);
+  const Tensor seed = full({}, seed_);
   store_->impl()->copy_from_first_rank(
       {seed}, fmt::format("the seed of a loader with batch_size={}, shuffle={}, drop_last={}",
                           batch_size, shuffle, drop_last));
-  state_.seed = seed.item<std::uint64_t>();
+  seed_ = seed.item<std::uint64_t>();
 }
 
 std::int64_t BatchSampler::batch_count(std::int64_t sample_count) const {
@@ -82,15 +85,28 @@ std::int64_t BatchSampler::batch_count(std::int64_t sample_count) const {
   return sample_count / batch_size_ + (keeps_short_batch ? 1 : 0);
 }
 
-std::int64_t BatchSampler::epoch() const {
-  return state_.epoch + (is_halfway_ && !is_looping_ ? 1 : 0);
+BatchSampler::Progress::Progress() : shared_ptr(std::make_shared<LoaderProgress>()) {}
+
+BatchSampler::Progress::Progress(const Progress& other) : Progress() {
+  get()->move_to(other->to_resume_at(), /*allows_look=*/false);
 }
+
+LoaderState BatchSampler::state() const {
+  const LoaderPosition position = progress_->handed_out();
+  return {.seed = seed_, .epoch = position.epoch, .batches_consumed = position.batches};
+}
+
+std::int64_t BatchSampler::epoch() const { return progress_->epoch(); }
+
+void BatchSampler::end_epoch() { progress_->move_to({.epoch = epoch()}, /*allows_look=*/false); }
 
 StateDict BatchSampler::state_dict(SampleCount sample_count) const {
   const auto integer = [](std::int64_t value) { return full({}, value, {.dtype = int64}); };
-  return {{"seed", integer(static_cast<std::int64_t>(state_.seed))},
-          {"epoch", integer(state_.epoch)},
-          {"batches_consumed", integer(state_.batches_consumed)},
+  const LoaderPosition position = progress_->to_resume_at();
+  return {{"seed", integer(static_cast<std::int64_t>(seed_))},
+          {"epoch", integer(position.epoch)},
+          {"batches_consumed", integer(position.batches)},
+          {"inner_loops", integer(position.inner_loops)},
           {"batch_size", integer(batch_size_)},
           {"sample_count", integer(sample_count.value_or(kUncounted))},
           {"shuffle", integer(shuffle_ ? 1 : 0)},
@@ -108,24 +124,26 @@ void BatchSampler::load_state_dict(const StateDict& state, SampleCount sample_co
            key, saved, present);
     }
   }
-  const LoaderState loaded = {.seed = static_cast<std::uint64_t>(read_integer(state, "seed")),
-                              .epoch = read_integer(state, "epoch"),
-                              .batches_consumed = read_integer(state, "batches_consumed")};
-  constexpr std::int64_t kFar = std::numeric_limits<std::int64_t>::max() / 2;
-  if (loaded.epoch < 0 || loaded.epoch > kFar || loaded.batches_consumed < 0 ||
-      loaded.batches_consumed > (sample_count ? batch_count(*sample_count) : kFar)) {
+  const auto seed = static_cast<std::uint64_t>(read_integer(state, "seed"));
+  const LoaderPosition loaded = {
+      .epoch = read_integer(state, "epoch"),
+      .batches = read_integer(state, "batches_consumed"),
+      .inner_loops = state.contains("inner_loops") ? read_integer(state, "inner_loops") : 0};
+  constexpr std::int64_t kFar = std::numeric_limits<std::int64_t>::max() / 4;
+  if (std::min({loaded.epoch, loaded.batches, loaded.inner_loops}) < 0 ||
+      std::max(loaded.epoch, loaded.inner_loops) > kFar ||
+      loaded.batches > (sample_count ? batch_count(*sample_count) : kFar)) {
     fail(ErrorKind::kValue, "DataLoader: this loader never comes to batch {} of epoch {}",
-         loaded.batches_consumed, loaded.epoch);
+         loaded.batches, loaded.epoch);
   }
-  state_ = loaded;
-  ++latest_loop_;
-  is_looping_ = is_halfway_ = false;
+  seed_ = seed;
+  progress_->move_to(loaded, /*allows_look=*/true);
 }
 
 std::vector<std::int64_t> BatchSampler::order_of(std::int64_t epoch,
                                                  std::int64_t sample_count) const {
   std::vector<std::int64_t> order;
-  if (shuffle_) order = random_permutation(sample_count, state_.seed, epoch);
+  if (shuffle_) order = random_permutation(sample_count, seed_, epoch);
   if (!lengths_) return order;
   if (!shuffle_) {
     order.resize(sample_count);
@@ -144,7 +162,7 @@ std::vector<std::int64_t> BatchSampler::order_of(std::int64_t epoch,
   if (!shuffle_) return order;
   std::vector<std::int64_t> mixed = order;
   auto next = mixed.begin();
-  for (const std::int64_t batch : random_permutation(full_count, state_.seed, ~epoch)) {
+  for (const std::int64_t batch : random_permutation(full_count, seed_, ~epoch)) {
     next = std::ranges::copy(batches(batch, 1), next).out;
   }
   return mixed;
@@ -152,8 +170,6 @@ std::vector<std::int64_t> BatchSampler::order_of(std::int64_t epoch,
 
 BatchSampler::Epoch BatchSampler::start_epoch(SampleCount sample_count) {
   Epoch epoch;
-  epoch.number_ = state_.epoch + (is_halfway_ ? 1 : 0);
-  epoch.first_batch_ = is_halfway_ ? 0 : state_.batches_consumed;
   epoch.batch_size_ = batch_size_;
   epoch.sample_count_ = sample_count.value_or(0);
   epoch.batch_count_ = batch_count(epoch.sample_count_);
@@ -161,17 +177,16 @@ BatchSampler::Epoch BatchSampler::start_epoch(SampleCount sample_count) {
     fail(ErrorKind::kValue, "DataLoader: there are {} lengths for {} samples", lengths_->size(),
          epoch.sample_count_);
   }
+  epoch.loop_ = progress_->start();
+  epoch.number_ = epoch.loop_->position.epoch;
+  epoch.first_batch_ = epoch.loop_->first_batch;
   try {
     epoch.order_ = order_of(epoch.number_, epoch.sample_count_);
   } catch (const std::exception&) {
+    progress_->leave(epoch.loop_);
     fail(ErrorKind::kMemory, "DataLoader: the order of {} samples does not fit in memory",
          epoch.sample_count_);
   }
-  epoch.loop_ = ++latest_loop_;
-  state_.epoch = epoch.number_;
-  state_.batches_consumed = epoch.first_batch_;
-  is_looping_ = true;
-  is_halfway_ = false;
   return epoch;
 }
 
@@ -181,32 +196,46 @@ std::pair<std::int64_t, std::int64_t> BatchSampler::share_of(std::int64_t size) 
   return {begin, end};
 }
 
-void BatchSampler::hand_out(const Epoch& epoch, std::int64_t batch, std::int64_t size) {
-  if (epoch.loop_ == latest_loop_) {
-    state_.batches_consumed = batch + 1;
-    is_halfway_ = true;
-  }
-  if (!is_shared()) return;
+void BatchSampler::hand_out(const Epoch& epoch, std::int64_t batch, std::int64_t size,
+                            const TensorList& tensors, const TensorList& of_samples) {
   const auto [begin, end] = share_of(size);
+  const auto own = std::make_shared<Batch>(Batch{.loader = progress_.get(),
+                                                 .serial = progress_->hand_out(epoch.loop_, batch),
+                                                 .samples = end - begin});
+  own->on_backward = [weak = std::weak_ptr<LoaderProgress>(progress_), loop = epoch.loop_, batch,
+                      is_shared = is_shared()] {
+    const std::shared_ptr<LoaderProgress> progress = weak.lock();
+    const bool goes_on = !progress || progress->train(loop, batch);
+    if (is_shared) set_trains_outside_loops(goes_on);
+  };
+  if (batch == epoch.first_batch_) epoch.loop_->first = own;
+  const auto batches = std::make_shared<const Batches>(Batches{own});
+  for (const Tensor& x : tensors) {
+    if (x.defined()) x.impl().provenance = {.batches = batches};
+  }
+  for (const Tensor& x : of_samples)
+    x.impl().provenance = {.batches = batches, .is_one_sample = true};
+  if (!is_shared()) return;
+  own->share = static_cast<double>(own->samples) / static_cast<double>(size);
   // A stream's count is unknown, so the ranks can only compare the size of its batches.
   const std::int64_t compared = epoch.sample_count_ > 0 ? epoch.sample_count_ : size;
-  store_->impl()->world.share().set(
-      this, static_cast<double>(end - begin) / static_cast<double>(size),
-      fmt::format("batch {} of epoch {} over {} samples", batch, epoch.number_, compared));
+  own->name = fmt::format("batch {} of epoch {} over {} samples", batch, epoch.number_, compared);
+  enter_batch(epoch.loop_.get(), batches);
+  store_->impl()->world.weighing().unset_weight();
 }
 
 void BatchSampler::finish_epoch(const Epoch& epoch) {
-  if (epoch.loop_ == latest_loop_) {
-    state_.epoch = epoch.number_ + 1;
-    state_.batches_consumed = 0;
-    is_looping_ = is_halfway_ = false;
-  }
-  if (is_shared()) store_->impl()->world.share().end(this);
+  const bool goes_on = progress_->finish(epoch.loop_);
+  if (!is_shared()) return;
+  // Before the loop closes, as another thread may be drawing.
+  if (goes_on) set_trains_outside_loops(true);
+  leave_loop(epoch.loop_.get(), /*has_finished=*/true);
+  store_->impl()->world.weighing().unset_weight();
 }
 
 void BatchSampler::leave_epoch(const Epoch& epoch) {
-  if (epoch.loop_ == latest_loop_) is_looping_ = false;
-  if (is_shared()) store_->impl()->world.share().abandon(this);
+  progress_->leave(epoch.loop_);
+  if (is_shared()) leave_loop(epoch.loop_.get(), /*has_finished=*/false);
 }
 
 }  // namespace plait::data

@@ -15,6 +15,7 @@
 #include "plait/ops/creation.h"
 #include "plait/runtime.h"
 #include "tensor/host_access.h"
+#include "tensor/rank_draws.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
@@ -26,6 +27,8 @@ using nlohmann::json;
 
 /// No object can have this name.
 constexpr const char* kRandomKey = "/random";
+/// It is there if the ranks were drawing differently outside any loop.
+constexpr const char* kOwnDrawsKey = "/own draws";
 
 World& world_of_process() { return World::joined() != nullptr ? *World::joined() : World::alone(); }
 
@@ -59,6 +62,7 @@ StateDict flat_state_of(const NamedObjects& objects) {
   StateDict flat = {
       {kRandomKey, asarray<std::int64_t>({static_cast<std::int64_t>(random.seed),
                                           static_cast<std::int64_t>(random.offset)})}};
+  if (trains_outside_loops()) flat[kOwnDrawsKey] = zeros({0});
   for (const auto& [name, object] : objects) {
     if (name.empty() || name.find('/') != std::string::npos) {
       fail(ErrorKind::kValue, "an object's name must not be empty or hold a '/'; received '{}'",
@@ -223,6 +227,7 @@ std::map<std::string, StateDict> load_checkpoint(const std::filesystem::path& pa
     std::map<std::string, StateDict> states = states_for(rank, contents);
     restore(objects, states);
     set_random_state(random);
+    set_trains_outside_loops(contents.ranks[0].contains(kOwnDrawsKey));
     std::erase_if(states, [&](const auto& entry) { return objects.contains(entry.first); });
     return states;
   });

@@ -100,7 +100,9 @@ class DataLoader::Loop {
     }
     const std::int64_t batch = next_batch_++;
     TensorList share = arrays_ != nullptr ? arrays_->batch(own_positions(batch)) : load(batch);
-    loader_.sampler_.hand_out(epoch_, batch, epoch_.size_of(batch));
+    loader_.sampler_.hand_out(epoch_, batch, epoch_.size_of(batch), share);
+    // C++ reads a length without a trace, so any might be used as this rank's count.
+    std::ranges::for_each(share, note_shape_read);
     return share;
   }
 

@@ -5,6 +5,7 @@
 
 #include "core/element.h"
 #include "core/fail.h"
+#include "engine/engine.h"
 #include "engine/host.h"
 #include "operator/update/multi_tensor.h"
 #include "plait/autocast.h"
@@ -43,14 +44,17 @@ Tensor unflattened(const Tensor& flat, const Tensor& model) {
 
 class GradientReducer::Pass final : public Round {
  public:
-  Pass(std::shared_ptr<GradientReducer> reducer, const std::vector<int>& reached)
+  Pass(std::shared_ptr<GradientReducer> reducer, const std::vector<int>& reached,
+       const autograd::PassWeights& weights)
       : reducer_(std::move(reducer)),
+        rank_weight_(weights.of_rank),
+        batches_(weights.batches),
         members_(reducer_->members_),
         has_backlog_(reducer_->backlog_->grad().defined()),
         sums_(members_.size()),
         bucket_of_(members_.size(), -1) {
     if (reducer_->defers_) return;
-    reducer_->schedule_drift_check();
+    if (static_tracer() == nullptr) reducer_->check_drift();
     make_buckets();
     for (const int leaf : reached) {
       if (bucket_of_[leaf] >= 0) ++buckets_[bucket_of_[leaf]].awaited;
@@ -95,7 +99,6 @@ class GradientReducer::Pass final : public Round {
   void make_buckets() {
     for (int index = static_cast<int>(members_.size()) - 1; index >= 0; --index) {
       const Tensor& parameter = members_[index].parameter;
-      if (StaticTracer* tracer = static_tracer()) tracer->observe(parameter);
       if (!parameter.requires_grad() || members_[index].leaf->sync_place().sync != reducer_)
         continue;
       const DType dtype = compute_dtype(parameter.dtype());
@@ -127,8 +130,7 @@ class GradientReducer::Pass final : public Round {
       return each.value.dtype() == dtype && each.value.device() == gradient.device();
     });
     if (weight == weights_.end()) {
-      const Tensor value =
-          reducer_->store_->world.share().weight().to(gradient.device()).astype(dtype);
+      const Tensor value = rank_weight_.to(gradient.device()).astype(dtype);
       weight = weights_.insert(weight, {value, value == 0});
     }
     return where(weight->is_zero, 0, gradient * weight->value);
@@ -170,11 +172,12 @@ class GradientReducer::Pass final : public Round {
         fmt::format("the gradients of optimizer {}, bucket {} of {} ({} tensors, layout {:04x})",
                     reducer_->number_, place + 1, buckets_.size(), flags.size(),
                     std::hash<std::string>()(layout) % 0x10000);
-    World& world = reducer_->store_->world;
-    world.all_reduce(bucket.flat, [subject, &world] {
-      const std::string batch = world.share().batch();
-      return batch.empty() ? subject : fmt::format("{} for {}", subject, batch);
-    });
+    reducer_->store_->world.all_reduce(bucket.flat, [text = subject + batches_] { return text; });
+    if (static_tracer() == nullptr) {
+      constexpr std::size_t kMostWatched = 4096;
+      if (reducer_->reduced_.size() == kMostWatched) reducer_->reduced_.clear();
+      reducer_->reduced_.push_back(select(bucket.flat, 0, -1).copy());
+    }
   }
 
   void deliver(const Bucket& bucket) const {
@@ -204,6 +207,8 @@ class GradientReducer::Pass final : public Round {
   }
 
   std::shared_ptr<GradientReducer> reducer_;
+  Tensor rank_weight_;
+  std::string batches_;
   const std::vector<Member>& members_;
   bool has_backlog_;
   std::vector<Weight> weights_;
@@ -217,12 +222,12 @@ class GradientReducer::Pass final : public Round {
 GradientReducer::GradientReducer(std::shared_ptr<Store> store)
     : store_(std::move(store)),
       number_(++reducers_made),
-      backlog_(autograd::make_node<Leaf>(store_->world.share().weight())) {}
+      backlog_(autograd::make_node<Leaf>(zeros({}))) {}
 
-void GradientReducer::add_parameters(const TensorList& parameters, const TensorList& other_state) {
+void GradientReducer::add_parameters(const TensorList& parameters) {
   store_->copy_from_first_rank(parameters, "the parameters");
-  store_->copy_from_first_rank(other_state, "the model's other state");
   for (const Tensor& parameter : parameters) {
+    parameter.impl().provenance = {};
     // A frozen parameter may have no node yet.
     const bool is_trained = parameter.requires_grad();
     parameter.set_requires_grad().set_requires_grad(is_trained);
@@ -233,16 +238,34 @@ void GradientReducer::add_parameters(const TensorList& parameters, const TensorL
   }
 }
 
-std::uint64_t GradientReducer::state() const {
-  return static_cast<std::uint64_t>(number_) << 32 | members_.size() << 1 | std::size_t{defers_};
+void GradientReducer::add_other_state(const nn::NamedTensors& state) {
+  TensorList tensors;
+  for (const auto& [name, x] : state) {
+    tensors.push_back(x);
+    if ((name == "running_mean" || name == "running_var") && is_floating(x.dtype()))
+      statistics_.push_back(x);
+  }
+  store_->copy_from_first_rank(tensors, "the model's other state");
 }
 
-void GradientReducer::schedule_drift_check() {
-  StaticTracer* tracer = static_tracer();
-  if (tracer == nullptr) return check_drift();
-  tracer->repeat_on_host(&passes_, [weak = weak_from_this()] {
-    if (const auto self = weak.lock()) self->check_drift();
-  });
+void GradientReducer::finish_step() {
+  if (static_tracer() != nullptr) return;
+  store_->world.statistics().average(store_->world);
+  // The last step's reductions are over by now, so this hardly waits.
+  for (const Tensor& reduced : std::exchange(reduced_before_, std::exchange(reduced_, {}))) {
+    Storage& storage = *reduced.impl().storage;
+    if (!storage.has_no_data()) engine::engine().wait_for_unseen_failure(storage.var);
+  }
+}
+
+autograd::PassWeights GradientReducer::weigh(const Provenance& loss,
+                                             const std::vector<const autograd::LossTerm*>& terms) {
+  if (is_grad_enabled()) {
+    fail(ErrorKind::kRuntime,
+         "backward: gradients that are reduced over ranks cannot keep a history; use grad with "
+         "create_graph");
+  }
+  return store_->world.weighing().weigh(loss, terms);
 }
 
 void GradientReducer::check_drift() {
@@ -275,20 +298,17 @@ Tensor GradientReducer::users_of(const Tensor& parameter) {
   return sync ? static_cast<GradientReducer&>(*sync).members_[index].users->grad() : Tensor();
 }
 
-std::unique_ptr<GradientReducer::Round> GradientReducer::begin(const std::vector<int>& reached) {
-  if (is_grad_enabled()) {
-    fail(ErrorKind::kRuntime,
-         "backward: gradients that are reduced over ranks cannot keep a history; use grad with "
-         "create_graph");
-  }
-  return std::make_unique<Pass>(shared_from_this(), reached);
+std::unique_ptr<GradientReducer::Round> GradientReducer::begin(
+    const std::vector<int>& reached, const autograd::PassWeights& weights) {
+  if (static_tracer() == nullptr) store_->world.statistics().add(statistics_);
+  return std::make_unique<Pass>(shared_from_this(), reached, weights);
 }
 
 void GradientReducer::before_read() {
   if (defers_ || !backlog_->grad().defined()) return;
   const NoGrad no_grad;
   const AutocastMode full_precision(std::nullopt);
-  Pass(shared_from_this(), {}).finish();
+  Pass(shared_from_this(), {}, {}).finish();
 }
 
 void GradientReducer::before_replace(int leaf, bool is_dropped) {

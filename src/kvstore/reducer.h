@@ -6,21 +6,28 @@
 #include "autograd/gradient_sync.h"
 #include "autograd/leaf.h"
 #include "kvstore/store.h"
+#include "plait/nn/module.h"
 
 namespace plait::kvstore {
 
 /// Makes the `grad` of one optimizer's parameters the weighted sum over all ranks, reducing them in
 /// buckets while the backward pass runs.
 ///
-/// What it carries from one pass to the next is the `grad` of leaves of its own, so that a compiled
-/// function guards and replaces that just as it does the parameters'.
+/// What it carries from one pass to the next is the `grad` of leaves of its own, so that a forecast
+/// leaves that as it was, as it does the parameters'.
 class GradientReducer final : public autograd::GradientSync,
                               public std::enable_shared_from_this<GradientReducer> {
  public:
   explicit GradientReducer(std::shared_ptr<Store> store);
 
-  /// Every rank gets the first one's values of both.
-  void add_parameters(const TensorList& parameters, const TensorList& other_state);
+  /// Every rank gets the first one's values.
+  void add_parameters(const TensorList& parameters);
+  /// The same for the rest of their modules, by each tensor's name in its own.
+  void add_other_state(const nn::NamedTensors& state);
+  /// Follows each of the optimizer's steps, and averages running statistics. It throws if the step
+  /// before was skipped for a failure that this rank has not seen.
+  void finish_step();
+
   [[nodiscard]] bool defers() const { return defers_; }
 
   /// While it is on, gradients add up on this rank. The next pass with it off reduces them, or else
@@ -34,8 +41,10 @@ class GradientReducer final : public autograd::GradientSync,
   [[nodiscard]] static Tensor users_of(const Tensor& parameter);
 
   [[nodiscard]] std::int64_t number() const override { return number_; }
-  [[nodiscard]] std::uint64_t state() const override;
-  std::unique_ptr<Round> begin(const std::vector<int>& reached) override;
+  autograd::PassWeights weigh(const Provenance& loss,
+                              const std::vector<const autograd::LossTerm*>& terms) override;
+  std::unique_ptr<Round> begin(const std::vector<int>& reached,
+                               const autograd::PassWeights& weights) override;
   void before_read() override;
   void before_replace(int leaf, bool is_dropped) override;
 
@@ -50,7 +59,6 @@ class GradientReducer final : public autograd::GradientSync,
   };
 
   /// Now and then, before a pass reduces, the ranks compare the size of their weights.
-  void schedule_drift_check();
   void check_drift();
 
   std::shared_ptr<Store> store_;
@@ -58,6 +66,10 @@ class GradientReducer final : public autograd::GradientSync,
   std::vector<Member> members_;
   /// It has a `grad` while something is put off.
   std::shared_ptr<autograd::Leaf> backlog_;
+  TensorList statistics_;
+  /// These have failed if a reduction for this step has, and for the step before.
+  TensorList reduced_;
+  TensorList reduced_before_;
   bool defers_ = false;
   std::uint64_t passes_ = 0;
 };

@@ -225,7 +225,7 @@ void Store::set_count(const Tensor& count) {
   if (world.job().size == 1) return;
   const Tensor own = count.detach().to(Device()).astype(float64).reshape({});
   const Tensor total = sum_over_ranks(own, "the counts");
-  world.share().weight().assign(where(total == 0, 0.0, own / total));
+  world.weighing().set_weight(where(total == 0, 0.0, own / total));
 }
 
 }  // namespace plait::kvstore

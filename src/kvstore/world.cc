@@ -78,12 +78,11 @@ class World::Exchange final : public Collective {
   Move move_;
 };
 
-World::World(Job job)
-    : job_(std::move(job)), process_(getpid()), lane_("communication"), share_(job_.size) {
+World::World(Job job) : job_(std::move(job)), process_(getpid()), lane_("communication") {
   if (job_.size == 1) return;
   control_ = Control::join(job_, [this] { stop_transports(); });
   divide_threads(job_);
-  set_has_other_ranks();
+  become_one_of_several(job_.rank);
 }
 
 World& World::join() {

@@ -9,7 +9,8 @@
 
 #include "backend/transport.h"
 #include "kvstore/control.h"
-#include "kvstore/share.h"
+#include "kvstore/statistics.h"
+#include "kvstore/weighing.h"
 #include "tensor/collective.h"
 
 namespace plait::kvstore {
@@ -32,8 +33,9 @@ class World {
 
   [[nodiscard]] const Job& job() const { return job_; }
 
-  /// All the stores of a job have the one.
-  [[nodiscard]] Share& share() { return share_; }
+  /// All the stores of a job share these.
+  [[nodiscard]] Weighing& weighing() { return weighing_; }
+  [[nodiscard]] ChangedStatistics& statistics() { return statistics_; }
 
   /// These work in place, on a row-major tensor that no other library can reach.
   /// The dtype is float32, float64 or int64.
@@ -44,6 +46,9 @@ class World {
   /// Ends the job unless this float64 on the CPU is about the same on all ranks. `complaint` says
   /// what that means.
   void require_close(const Tensor& x, const std::string& subject, const std::string& complaint);
+  /// Any other collective. `move` does its work once the ranks have agreed.
+  using Move = std::function<void(Transport& transport, const Buffer& buffer)>;
+  void push(std::string_view name, const Tensor& x, Subject subject, Move move);
   /// Each rank's text, by rank. It waits.
   std::vector<std::string> gather_texts(const std::string& own, const std::string& subject);
   /// Returns once every rank has called it, and this one's earlier collectives have run.
@@ -61,10 +66,8 @@ class World {
 
  private:
   class Exchange;
-  using Move = std::function<void(Transport& transport, const Buffer& buffer)>;
 
   explicit World(Job job);
-  void push(std::string_view name, const Tensor& x, Subject subject, Move move);
   Transport& transport_for(Device device);
   [[nodiscard]] Peers peers();
   void stop_transports();
@@ -74,7 +77,8 @@ class World {
   const Job job_;
   const int process_;
   CollectiveLane lane_;
-  Share share_;
+  Weighing weighing_{*this};
+  ChangedStatistics statistics_;
 
   /// It guards the transports.
   std::mutex mutex_;

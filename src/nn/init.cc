@@ -10,6 +10,7 @@
 #include "plait/autograd.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/random.h"
+#include "tensor/rank_draws.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::nn::init {
@@ -28,6 +29,7 @@ Tensor fill_randomly(std::string_view caller, const Tensor& tensor, const Draw& 
       fail(ErrorKind::kType, "needs a floating tensor; received {}", describe(tensor));
     }
     const NoGrad no_grad;
+    const DrawScope alike_on_all_ranks(DrawScope::Kind::kShared);
     tensor.assign(draw());
   });
   return tensor;

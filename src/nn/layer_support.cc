@@ -4,11 +4,13 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "nn/sync_batch_norm.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/nn/init.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/collective.h"
 #include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
 
@@ -69,19 +71,29 @@ Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& run
                         const Tensor& weight, const Tensor& bias, bool training,
                         std::optional<double> momentum, double eps) {
   const bool is_1d = spatial_axes == 1;
-  if (input.ndim() != spatial_axes + 2 && !(is_1d && input.ndim() == 2)) {
+  const bool is_synchronized = spatial_axes == kAcrossRanks;
+  if (is_synchronized && input.ndim() < 2) {
+    fail(ErrorKind::kValue, "SyncBatchNorm: the input must be shaped (N, C, ...); received {}",
+         describe(input));
+  }
+  if (!is_synchronized && input.ndim() != spatial_axes + 2 && !(is_1d && input.ndim() == 2)) {
     const char* batch = spatial_axes == 3 ? "(N, C, D, H, W)" : "(N, C, H, W)";
     fail(ErrorKind::kValue, "BatchNorm{}d: the input must be shaped {}; received {}", spatial_axes,
          is_1d ? "(N, C) or (N, C, L)" : batch, describe(input));
   }
-  const bool counts = training && num_batches_tracked.defined() && !input.size().matches(0);
+  // An empty share is part of a batch that the other ranks count.
+  const bool counts =
+      training && num_batches_tracked.defined() && (!input.size().matches(0) || has_other_ranks());
   // With no momentum the batch's share depends on the count, which a compiled step cannot read.
   const bool averages = counts && !momentum;
   const Tensor mean = averages ? running_mean.copy() : running_mean;
   const Tensor variance = averages ? running_var.copy() : running_var;
+  const bool spans_ranks = is_synchronized && training && has_other_ranks() && !input.impl().symbol;
   Tensor output =
-      functional::batch_norm(input, mean, variance, weight, bias,
-                             training || !running_mean.defined(), momentum.value_or(1), eps);
+      spans_ranks
+          ? batch_norm_over_ranks(input, mean, variance, weight, bias, momentum.value_or(1), eps)
+          : functional::batch_norm(input, mean, variance, weight, bias,
+                                   training || !running_mean.defined(), momentum.value_or(1), eps);
   if (averages) {
     running_mean += (mean - running_mean) / (num_batches_tracked + 1);
     running_var += (variance - running_var) / (num_batches_tracked + 1);

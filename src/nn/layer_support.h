@@ -35,6 +35,9 @@ std::optional<std::int64_t> resolve_padding_idx(std::optional<std::int64_t> padd
 /// Returns `p`. Throws unless it is a probability.
 double checked_dropout_probability(double p);
 
+/// As `spatial_axes`: any number, with the statistics of all ranks.
+inline constexpr int kAcrossRanks = 0;
+
 /// A call of a batch norm layer for that many `spatial_axes`. It counts the batch in
 /// `num_batches_tracked`, and reads that count only if there is no `momentum`.
 Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& running_mean,

@@ -42,7 +42,7 @@ Module::~Module() {
   live_modules().erase(number_);
 }
 
-TensorList other_model_state(const TensorList& parameters) {
+NamedTensors other_model_state(const TensorList& parameters) {
   std::unordered_set<const TensorImpl*> given;
   for (const Tensor& parameter : parameters) given.insert(&parameter.impl());
   const auto holds_one = [&](const auto& entry) {
@@ -57,11 +57,11 @@ TensorList other_model_state(const TensorList& parameters) {
     if (std::ranges::none_of(tree, holds_one)) continue;
     for (const auto& [path, member] : tree) around[member->number_] = member;
   }
-  TensorList others;
+  NamedTensors others;
   for (const auto& [number, module] : around) {
     for (const Module::Slot& slot : module->slots_) {
       if (slot.value.defined() && given.insert(&slot.value.impl()).second)
-        others.push_back(slot.value);
+        others.emplace_back(slot.name, slot.value);
     }
   }
   return others;

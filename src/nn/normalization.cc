@@ -36,6 +36,9 @@ Tensor BatchNorm::forward(const Tensor& input) {
                           weight, bias, training(), options_.momentum, options_.eps);
 }
 
+SyncBatchNorm::SyncBatchNorm(std::int64_t num_features, const BatchNormOptions& options)
+    : BatchNorm(kAcrossRanks, num_features, options) {}
+
 LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)
     : weight(register_parameter("weight", blank_state("LayerNorm", normalized_shape, options,
                                                       options.elementwise_affine))),

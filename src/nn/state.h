@@ -16,7 +16,7 @@ void convert_state(const NamedTensors& tensors, std::optional<Device> device,
 
 /// The other parameters and the buffers of every module that has one of `parameters` in its tree,
 /// in the order in which their modules were made.
-TensorList other_model_state(const TensorList& parameters);
+NamedTensors other_model_state(const TensorList& parameters);
 
 /// `Module::zero_grad`.
 void reset_grads(const TensorList& parameters, bool set_to_none);

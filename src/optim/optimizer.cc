@@ -74,7 +74,10 @@ void Optimizer::connect(const kvstore::KVStore& store) {
   for (const ParamGroup& group : groups_)
     all.insert(all.end(), group.params().begin(), group.params().end());
   auto reducer = std::make_shared<kvstore::GradientReducer>(store.impl());
-  naming_errors(rule_.name, [&] { reducer->add_parameters(all, nn::other_model_state(all)); });
+  naming_errors(rule_.name, [&] {
+    reducer->add_parameters(all);
+    reducer->add_other_state(nn::other_model_state(all));
+  });
   reducer_ = std::move(reducer);
 }
 
@@ -101,7 +104,9 @@ ParamGroup& Optimizer::add_param_group(const TensorList& params, const Hyperpara
     Hyperparameters hyperparameters = overrides;
     hyperparameters.insert(defaults_.begin(), defaults_.end());
     groups_.emplace_back(rule_, params, hyperparameters);
-    if (reducer_) reducer_->add_parameters(params, nn::other_model_state(params));
+    if (!reducer_) return;
+    reducer_->add_parameters(params);
+    reducer_->add_other_state(nn::other_model_state(params));
   });
   return groups_.back();
 }

@@ -148,12 +148,16 @@ void Optimizer::step(const Tensor& grad_scale) {
   }
   guard_groups();
   const NoGrad no_grad;
-  if (custom_rule_) return custom_step(grad_scale);
-  Step step(rule_, reducer_ != nullptr);
-  for (std::size_t i = 0; i < group_count(); ++i) step.add_group(groups_[i]);
-  step.set_scale(grad_scale);
-  step.propose();
-  step.run();
+  if (custom_rule_) {
+    custom_step(grad_scale);
+  } else {
+    Step step(rule_, reducer_ != nullptr);
+    for (std::size_t i = 0; i < group_count(); ++i) step.add_group(groups_[i]);
+    step.set_scale(grad_scale);
+    step.propose();
+    step.run();
+  }
+  if (reducer_) reducer_->finish_step();
 }
 
 }  // namespace plait::optim

@@ -1,5 +1,7 @@
 #include "tensor/collective.h"
 
+#include <pthread.h>
+
 #include "core/fail.h"
 #include "engine/engine.h"
 #include "plait/extension/argument.h"
@@ -10,7 +12,9 @@
 namespace plait {
 namespace {
 
-std::atomic<bool> is_one_of_several = false;
+constexpr int kAlone = -1;
+std::atomic<int> own_rank = kAlone;
+const int kForkRegistered = pthread_atfork(nullptr, nullptr, [] { own_rank = kAlone; });
 
 class CollectiveOperation final : public engine::Operation {
  public:
@@ -45,8 +49,9 @@ class CollectiveOperation final : public engine::Operation {
 
 }  // namespace
 
-bool has_other_ranks() { return is_one_of_several; }
-void set_has_other_ranks() { is_one_of_several = true; }
+bool has_other_ranks() { return own_rank != kAlone; }
+int rank_in_job() { return has_other_ranks() ? own_rank.load() : 0; }
+void become_one_of_several(int rank) { own_rank = rank; }
 
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands) {
   if (sym::wants_node(operands)) {

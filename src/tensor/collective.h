@@ -50,7 +50,9 @@ class Collective {
 
 /// Whether this process is one of several ranks. The others then wait in each of its collectives.
 bool has_other_ranks();
-void set_has_other_ranks();
+/// 0 if it is not, as in a child that a rank has forked.
+int rank_in_job();
+void become_one_of_several(int rank);
 
 /// Pushes it, or adds it to this thread's trace. The operands are dense, and untracked.
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands);

@@ -44,6 +44,9 @@ void set_random_state(RandomState new_state) {
   state() = new_state;
 }
 
-void manual_seed(std::uint64_t seed) { set_random_state({.seed = seed}); }
+void manual_seed(std::uint64_t seed) {
+  set_random_state({.seed = seed});
+  if (thread_state == nullptr) set_trains_outside_loops(false);
+}
 
 }  // namespace plait

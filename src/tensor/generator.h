@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plait/runtime.h"
+#include "tensor/rank_draws.h"
 
 namespace plait {
 
@@ -23,6 +24,8 @@ class ThreadGenerator {
  private:
   RandomState state_;
   RandomState* outer_;
+  /// A sample's draws do not depend on the rank that makes it.
+  DrawScope shared_{DrawScope::Kind::kShared};
 };
 
 }  // namespace plait

@@ -60,7 +60,9 @@ Scalar Tensor::scalar() const {
     fail(ErrorKind::kValue, "item: only a tensor of one element has a single value; received {}",
          describe(*this));
   }
-  return load_scalar(host_snapshot(*this, dtype()).impl().storage->data(), dtype());
+  const Scalar value = load_scalar(host_snapshot(*this, dtype()).impl().storage->data(), dtype());
+  if (impl().provenance.has_total && !requires_grad()) note_local_count(*this, value.as<double>());
+  return value;
 }
 
 void Tensor::copy_to_host(void* destination, DType as_dtype) const {

@@ -7,7 +7,9 @@
 #include "plait/autocast.h"
 #include "plait/extension/invoke.h"
 #include "tensor/copy.h"
+#include "tensor/generator.h"
 #include "tensor/kernel_operation.h"
+#include "tensor/rank_draws.h"
 #include "tensor/symbolic/phase.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
@@ -20,7 +22,11 @@ bool is_half_tensor(const Tensor& x) { return x.defined() && is_half(x.impl().dt
 }  // namespace
 
 Outputs invoke(const Operator& op, Inputs inputs, const Attributes& attributes) {
-  return Invocation(op, inputs, attributes).proceed();
+  Outputs outputs = Invocation(op, inputs, attributes).proceed();
+  if (const Provenance inherited = provenance_of(inputs); inherited.batches) {
+    for (const Tensor& output : outputs) output.impl().provenance = inherited;
+  }
+  return outputs;
 }
 
 Outputs Invocation::proceed() {
@@ -156,7 +162,15 @@ Outputs Invocation::run_on(const TensorList& replacements) {
 void Invocation::submit(Tracer* tracer, Kernel kernel, DeviceContext& context, Device target,
                         const Outputs& outputs) const {
   SmallVector<Access, 8> accesses(inputs.size(), Access::kRead);
-  for (const auto& [index, access] : inferred_.mutations_) accesses[index] = access;
+  for (const auto& [index, access] : inferred_.mutations_) {
+    accesses[index] = access;
+    // Lasting state, such as a weight, comes from no batch, and a reused batch from the new one.
+    for (TensorImpl* written : {&inputs[index].impl(), inputs[index].impl().viewed()}) {
+      if (written != nullptr && written->provenance.batches)
+        written->provenance.merge(provenance_of(inputs));
+    }
+  }
+  const int stream = op.draws_random ? stream_of_draw(outputs) : 0;
   const bool is_transfer = !inputs.empty() && target != source_;
   if (tracer != nullptr) {
     return tracer->record({.op = &op,
@@ -166,11 +180,13 @@ void Invocation::submit(Tracer* tracer, Kernel kernel, DeviceContext& context, D
                            .outputs = outputs,
                            .device = source_.is_cpu() ? target : source_,
                            .is_transfer = is_transfer,
-                           .can_fail = inferred_.can_fail_});
+                           .can_fail = inferred_.can_fail_,
+                           .draw_stream = stream});
   }
   auto operation = std::make_unique<KernelOperation>(
       op, kernel, attributes, context, is_transfer ? context.copy_stream : context.compute_stream,
       inferred_.can_fail_);
+  if (op.draws_random) operation->set_draw(in_stream(next_draw(), stream));
   for (std::size_t i = 0; i < inputs.size(); ++i) operation->add_input(inputs[i], accesses[i]);
   for (const Tensor& output : outputs) operation->add_output(output);
   KernelOperation::push(std::move(operation));

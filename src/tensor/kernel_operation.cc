@@ -4,7 +4,6 @@
 
 #include "engine/engine.h"
 #include "tensor/deferred.h"
-#include "tensor/generator.h"
 
 namespace plait {
 namespace {
@@ -19,7 +18,6 @@ KernelOperation::KernelOperation(const Operator& op, Kernel kernel, const Attrib
     : Operation(op.name, stream), kernel_(kernel), context_(context), can_fail_(can_fail) {
   skips_on_failure = op.skips_on_failure;
   call_.attributes = attributes;
-  if (op.draws_random) call_.draw = next_draw();
 }
 
 Buffer KernelOperation::use(const TensorImpl& tensor, Access access) {

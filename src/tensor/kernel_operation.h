@@ -18,6 +18,7 @@ class KernelOperation final : public engine::Operation {
 
   void add_input(const Tensor& input, Access access);
   void add_output(const Tensor& output);
+  void set_draw(RandomState draw) { call_.draw = draw; }
 
   /// Hands it to the engine, unless it would write nothing.
   static void push(std::unique_ptr<KernelOperation> operation);

@@ -9,7 +9,11 @@ namespace {
 
 Tensor detached(const Tensor& x) {
   PLAIT_FUNCTION_IN(kMethod, detached, "detach(x)", "The same memory, outside autograd.", x);
-  return alias(x, x.impl().geometry);
+  Tensor result = alias(x, x.impl().geometry);
+  // A result that is cut off from its history may be carried on to other batches.
+  if (!x.impl().history || x.impl().provenance.has_total)
+    result.impl().provenance = x.impl().provenance;
+  return result;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "plait/extension/buffer.h"
 #include "plait/extension/layout.h"
 #include "plait/tensor.h"
+#include "tensor/provenance.h"
 #include "tensor/storage.h"
 
 namespace plait {
@@ -49,6 +50,7 @@ struct TensorImpl {
   void* host_object = nullptr;
   /// For a symbol: what makes it.
   std::shared_ptr<const sym::Symbol> symbol;
+  Provenance provenance;
 
   // What autograd knows.
   bool tracked = false;

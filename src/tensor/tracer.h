@@ -30,6 +30,7 @@ struct TracedCall {
   Device device;
   bool is_transfer;
   bool can_fail;
+  int draw_stream = 0;
   std::shared_ptr<const Collective> collective = nullptr;
 };
 
@@ -85,6 +86,9 @@ class StaticTracer : public Tracer {
  public:
   void flush(std::string_view action) final;
   void before_replacing_data(const Tensor& x) final;
+
+  /// The function has called `backward`.
+  bool has_backward = false;
 
   /// True if the function made this memory itself.
   [[nodiscard]] virtual bool is_local(const Tensor& x) const = 0;

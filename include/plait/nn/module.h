@@ -150,7 +150,7 @@ class Module {
   HookHandle register_forward_hook(ForwardHook hook);
 
  private:
-  friend TensorList other_model_state(const TensorList& parameters);
+  friend NamedTensors other_model_state(const TensorList& parameters);
 
   enum class Role : std::uint8_t { kParameter, kBuffer, kTransientBuffer };
   struct Slot {

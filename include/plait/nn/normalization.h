@@ -11,8 +11,7 @@ namespace plait::nn {
 
 struct BatchNormOptions {
   double eps = 1e-5;
-  /// With `std::nullopt` the running statistics are plain averages over all batches, and each
-  /// training call waits to read `num_batches_tracked`.
+  /// With `std::nullopt` the running statistics are plain averages over all batches.
   std::optional<double> momentum = 0.1;
   bool affine = true;
   /// Without running statistics, evaluation uses the batch's own too.
@@ -21,7 +20,7 @@ struct BatchNormOptions {
   DType dtype = float32;
 };
 
-/// What the three below share. They differ only in the inputs that they accept.
+/// What the batch norms share. They differ only in the inputs that they accept.
 class BatchNorm : public Module {
  public:
   void reset_running_stats() const;
@@ -64,6 +63,13 @@ class BatchNorm3d : public BatchNorm {
  public:
   explicit BatchNorm3d(std::int64_t num_features, const BatchNormOptions& options = {})
       : BatchNorm(3, num_features, options) {}
+};
+
+/// For inputs shaped `(batch, num_features, ...)`. In training it normalises by the statistics of
+/// all ranks' samples, so every rank must call it.
+class SyncBatchNorm : public BatchNorm {
+ public:
+  explicit SyncBatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
 };
 
 struct LayerNormOptions {

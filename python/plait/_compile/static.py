@@ -103,7 +103,8 @@ class StaticTraces:
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[_Recipe | None, Sequence[Tensor], Sequence[float]]:
         """The trace, or None if the function must run itself, and the call's tensors and floats."""
-        if self._needs_python:
+        # On several ranks, the weight of a backward pass depends on its batch.
+        if self._needs_python or native.has_other_ranks():
             return None, (), ()
         structure, tensors, floats = take_arguments(args, kwargs, _argument_fingerprint)
         found = self._compiler.find_recipe(tensors, self._key(structure, floats))

@@ -12,6 +12,7 @@ from typing import Any, SupportsIndex
 from plait import _C
 from plait._C import Tensor
 from plait.data._arguments import checked_count
+from plait.data._batch_tensors import tensors_of
 from plait.data._collate import default_collate, emptied
 from plait.data._dataset import ArrayDataset, Dataset
 from plait.data._padding import PadCollate
@@ -106,7 +107,8 @@ class DataLoader:
     def state_dict(self) -> dict[str, Tensor]:
         """The position, as int64 tensors that are equal on all ranks.
 
-        It counts the batches that were yielded, and none that workers have made ahead.
+        It is after the last batch that a `backward` has started from, however far ahead something
+        has read. For a loader that is not trained on, it is after the last batch yielded.
         """
         return self._sampler.state_dict(self._sample_count())
 
@@ -121,9 +123,7 @@ class DataLoader:
 
     def end_epoch(self) -> None:
         """Gives up the rest of an epoch that a `break` left, so that a resumed run skips it too."""
-        state = self.state_dict()
-        state["epoch"][...], state["batches_consumed"][...] = self.epoch, 0
-        self.load_state_dict(state)
+        self._sampler.end_epoch()
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
@@ -143,7 +143,8 @@ class DataLoader:
         try:
             with contextlib.closing(self._shares(epoch)) as shares:
                 for index, (batch, size) in enumerate(shares, epoch.first_batch):
-                    self._sampler.hand_out(epoch, index, size)
+                    begin, end = self._sampler.share_of(size)
+                    self._sampler.hand_out(epoch, index, size, *tensors_of(batch, end - begin))
                     yield batch
             self._sampler.finish_epoch(epoch)
         finally:

@@ -9,42 +9,36 @@ from collections.abc import Iterator
 import numpy as np
 
 from plait import _C
-from plait._C.ops import get_random_state, manual_seed, set_random_state
+from plait._C.ops import get_random_state, manual_seed
 from plait.data._thread_generators import numpy_state, seed_python_and_numpy, thread_generators
 
 
-def generators_isolated() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def generators_isolated() -> Iterator[None]:
     """A scope whose seeds and draws leave the global generators of Plait, NumPy and Python alone.
 
     It does so for the code after it, and for other threads that draw meanwhile.
     """
     is_alone = threading.current_thread() is threading.main_thread()
-    return _restored() if is_alone and threading.active_count() == 1 else _private()
-
-
-@contextlib.contextmanager
-def _restored() -> Iterator[None]:
-    of_plait, of_python = get_random_state(), random.getstate()
-    of_numpy = numpy_state()
-    try:
-        yield
-    finally:
-        set_random_state(of_plait)
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
-
-
-@contextlib.contextmanager
-def _private() -> Iterator[None]:
     _C.enter_thread_generator()
     try:
-        with thread_generators():
+        with _restored() if is_alone and threading.active_count() == 1 else thread_generators():
             yield
     finally:
         try:
             get_random_state()  # In a compiled function, this takes the scope's pending draws.
         finally:
             _C.leave_thread_generator()
+
+
+@contextlib.contextmanager
+def _restored() -> Iterator[None]:
+    of_python, of_numpy = random.getstate(), numpy_state()
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
 
 
 def seed_generators(seed: int, epoch: int, position: int) -> None:

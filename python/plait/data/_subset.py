@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
+from plait._C import Tensor
 from plait._C.ops import randperm
 from plait.data._dataset import Dataset
+from plait.kvstore import share_from_first_rank
 
 
 class Subset:
@@ -29,13 +33,23 @@ class Subset:
 def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:
     """Deals the samples out at random, by counts or by fractions that add up to 1.
 
-    It draws from Plait's generator. Call `manual_seed` first, so that every rank, and a resumed
-    run, makes the same split.
+    It draws from Plait's generator, so call `manual_seed` first for a resumed run to make the same
+    split. In a job of several ranks, all must call it, and all get rank 0's split.
     """
     total = len(dataset)
     are_counts = sum(lengths) == total and all(length == int(length) for length in lengths)
     if min(lengths, default=-1) < 0 or not (are_counts or math.isclose(sum(lengths), 1)):
         raise ValueError(f"random_split: {lengths} must add up to 1, or to the {total} samples")
     ends = [round(end * (1 if are_counts else total)) for end in itertools.accumulate(lengths)]
-    order = randperm(total).tolist()
-    return [Subset(dataset, order[begin:end]) for begin, end in itertools.pairwise([0, *ends])]
+    parts = [Subset(dataset, ()) for _ in ends]
+    order = randperm(total)
+    deal = functools.partial(_deal, order, [0, *ends], [weakref.ref(part) for part in parts])
+    deal()
+    share_from_first_rank(order, "the order of a random_split", deal)
+    return parts
+
+
+def _deal(order: Tensor, bounds: list[int], parts: list[weakref.ref[Subset]]) -> None:
+    for (begin, end), reference in zip(itertools.pairwise(bounds), parts, strict=True):
+        if (part := reference()) is not None:
+            part.indices[:] = order[begin:end].tolist()

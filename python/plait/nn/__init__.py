@@ -66,6 +66,7 @@ from plait.nn.normalization import InstanceNorm2d as InstanceNorm2d
 from plait.nn.normalization import InstanceNorm3d as InstanceNorm3d
 from plait.nn.normalization import LayerNorm as LayerNorm
 from plait.nn.normalization import RMSNorm as RMSNorm
+from plait.nn.normalization import SyncBatchNorm as SyncBatchNorm
 from plait.nn.parameter import Parameter as Parameter
 from plait.nn.pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
 from plait.nn.pooling import AdaptiveAvgPool2d as AdaptiveAvgPool2d

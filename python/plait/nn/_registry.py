@@ -22,8 +22,8 @@ def add(module: Module) -> None:
     _live[next(_numbers)] = module
 
 
-def other_model_state(parameters: list[Tensor]) -> list[Tensor]:
-    """The other tensors of each module with one of `parameters` in its tree, the oldest first."""
+def other_model_state(parameters: list[Tensor]) -> list[tuple[str, Tensor]]:
+    """By name, the other tensors of each module with one of `parameters` in its tree."""
     given = {id(parameter) for parameter in parameters}
     # Some may never have finished their `__init__`, or only stand for another.
     modules = [module for module in _live.values() if "_modules" in vars(module)]
@@ -32,10 +32,10 @@ def other_model_state(parameters: list[Tensor]) -> list[Tensor]:
         if any(id(each) in given for each in module.parameters()):
             around.update(map(id, module.modules()))
     others = {
-        id(tensor): tensor
+        id(tensor): (name, tensor)
         for module in modules
         if id(module) in around
-        for tensor in (*module._parameters.values(), *module._buffers.values())
+        for name, tensor in (*module._parameters.items(), *module._buffers.items())
         if tensor is not None and id(tensor) not in given
     }
     return list(others.values())

@@ -1,5 +1,6 @@
 """Normalisation layers."""
 
+import copy
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ from plait._C import Device, DType, Tensor
 from plait._C.ops import zeros
 from plait.nn import functional as F
 from plait.nn._layer import Layer, as_tuple
+from plait.nn.module import Module
 from plait.nn.parameter import Parameter
 
 
@@ -16,7 +18,7 @@ class BatchNorm(Layer):
 
     Training normalises each channel by the batch's statistics, and moves the running ones towards
     them by `momentum`. Evaluation uses the running ones, if they are tracked. With `momentum=None`
-    they are plain averages over all batches, and each training call waits to read the count.
+    they are plain averages over all batches.
     """
 
     _settings = ("num_features", "eps", "momentum", "affine", "track_running_stats")
@@ -97,6 +99,27 @@ class BatchNorm3d(BatchNorm):
     """Batch norm for inputs shaped `(batch, num_features, depth, height, width)`."""
 
     _spatial_axes = 3
+
+
+class SyncBatchNorm(BatchNorm):
+    """Batch norm for inputs shaped `(batch, num_features, ...)`, over the samples of all ranks.
+
+    In training every rank must call it. With one rank, and in evaluation, it is a plain batch norm.
+    """
+
+    _spatial_axes = 0
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module) -> Module:
+        """Replaces each batch norm in a tree by one of these, with the same tensors."""
+        if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d):
+            converted = copy.copy(module)
+            converted.__class__ = cls
+            return converted
+        for name, child in list(module._modules.items()):
+            if child is not None:
+                setattr(module, name, cls.convert_sync_batchnorm(child))
+        return module
 
 
 class LayerNorm(Layer):

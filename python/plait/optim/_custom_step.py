@@ -66,7 +66,10 @@ def wrap_optimizer_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 args = (closure, *args[1:])
             else:
                 kwargs["closure"] = closure
-        return step(optimizer, *args, **kwargs)
+        result = step(optimizer, *args, **kwargs)
+        if optimizer._has_ranks:
+            optimizer._core().finish_step()
+        return result
 
     return prepared(wrapper)
 

@@ -105,8 +105,8 @@ class Optimizer:
         return self
 
     def _share_model_state(self, parameters: list[Tensor]) -> None:
-        if self._kvstore is not None and self._has_ranks:
-            self._kvstore._native.copy_from_first_rank(other_model_state(parameters))
+        if self._has_ranks:
+            self._core().add_other_state(other_model_state(parameters))
 
     def _serve(self, kvstore: KVStore) -> None:
         """The optimizer's part of `KVStore.set_optimizer`."""

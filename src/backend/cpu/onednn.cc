@@ -259,8 +259,8 @@ bool sum_pixels(const ConvolutionGeometry& geometry, const float* output_grad, c
 /// Some whole images, or some rows of one, as a convolution of its own.
 struct Piece {
   ConvolutionGeometry geometry;
-  std::int64_t indeferredset;
-  std::int64_t outdeferredset;
+  std::int64_t input_offset;
+  std::int64_t output_offset;
 };
 
 /// The parts whose weight gradients are taken one after another.
@@ -285,8 +285,8 @@ std::vector<Piece> cut(const ConvolutionGeometry& geometry) {
       }
       pieces.push_back(
           {.geometry = part,
-           .indeferredset = (image * rows.input + top) * columns.input * groups * in_channels,
-           .outdeferredset =
+           .input_offset = (image * rows.input + top) * columns.input * groups * in_channels,
+           .output_offset =
                (image * rows.output + first) * columns.output * groups * out_channels});
     }
   }
@@ -335,7 +335,7 @@ bool weight_gradient(const ConvolutionGeometry& geometry, const float* output_gr
   auto* totals = memory.data<double>();
   std::fill_n(totals, size, 0);
   for (const Piece& piece : pieces) {
-    if (!sum_pixels(piece.geometry, output_grad + piece.outdeferredset, input + piece.indeferredset,
+    if (!sum_pixels(piece.geometry, output_grad + piece.output_offset, input + piece.input_offset,
                     weight_grad)) {
       return false;
     }

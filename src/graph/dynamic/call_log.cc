@@ -16,8 +16,9 @@ namespace {
 struct CallHeader {
   std::uint32_t input_count;
   Device device;
-  std::uint8_t is_transfer;
-  std::uint8_t can_fail;
+  std::uint16_t is_transfer : 1;
+  std::uint16_t can_fail : 1;
+  std::uint16_t draw_stream : 14;
 };
 
 struct OperandHeader {
@@ -66,8 +67,8 @@ Program decode_structure(std::span<const std::int64_t> words) {
   for (const std::int64_t* word = words.data(); word != calls_end;) {
     const auto* op = std::bit_cast<const Operator*>(*word++);
     const auto call = std::bit_cast<CallHeader>(*word++);
-    Instruction& instruction =
-        program.add_call(op, call.device, call.is_transfer != 0, call.can_fail != 0);
+    Instruction& instruction = program.add_call(op, call.device, call.is_transfer != 0,
+                                                call.can_fail != 0, call.draw_stream);
     for (bool is_last = false; !is_last;) {
       const auto operand = std::bit_cast<OperandHeader>(*word++);
       const std::int64_t* strides = word + operand.ndim;
@@ -166,7 +167,8 @@ void CallLog::add(const TracedCall& call) {
   calls.push_back({call.attributes, call.collective, offsets.size()});
   structure.push_back(std::bit_cast<std::int64_t>(call.op));
   structure.push_back(word_of(CallHeader{static_cast<std::uint32_t>(call.inputs.size()),
-                                         call.device, call.is_transfer, call.can_fail}));
+                                         call.device, call.is_transfer, call.can_fail,
+                                         static_cast<std::uint16_t>(call.draw_stream)}));
   std::size_t remaining = call.inputs.size() + call.outputs.size();
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     add_operand(call.inputs[i], call.accesses[i], --remaining == 0);

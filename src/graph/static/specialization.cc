@@ -36,9 +36,6 @@ const char* Specialization::broken_guard(Inputs arguments) const {
     return "the data, device or requires_grad of a tensor that the function uses";
   }
   for (const Gradient& gradient : gradients_) {
-    if (gradient.leaf && gradient.leaf->sync_state() != gradient.sync_state) {
-      return "the reduction of a gradient over ranks";
-    }
     if (!gradient.is_read) continue;
     const Tensor held = gradient.get(arguments);
     if (held.defined() ? !gradient.type || !gradient.type->fits(held) : gradient.type.has_value()) {
@@ -137,6 +134,12 @@ TensorList Specialization::run(Inputs arguments, std::span<const double> numbers
     for (const std::size_t region : saved_regions_) saved.push_back(regions[region]);
     Derivative::attach(derivative_, arguments, results, std::move(saved));
     for (const auto& effect : effects_.after) effect();
+  }
+  if (const Provenance provenance = provenance_of(arguments); provenance.batches) {
+    if (has_backward_) provenance.note_backward();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results_[i].view.present()) results[i].impl().provenance = provenance;
+    }
   }
   for (const auto& [delivery, consume] : watched_) consume(tensor_for(delivery));
   return results;

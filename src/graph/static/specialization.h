@@ -61,7 +61,6 @@ class Specialization {
     bool is_read;
     std::optional<TensorType> type;
     std::optional<Delivery> replacement;
-    std::uint64_t sync_state;
 
     [[nodiscard]] Tensor get(Inputs arguments) const;
     void set(Inputs arguments, const Tensor& value) const;
@@ -93,6 +92,7 @@ class Specialization {
   std::vector<Delivery> results_;
   std::vector<Gradient> gradients_;
   std::vector<std::pair<Delivery, std::function<void(const Tensor&)>>> watched_;
+  bool has_backward_ = false;
   HostEffects effects_;
   std::shared_ptr<Derivative> derivative_;
   std::vector<std::size_t> saved_regions_;

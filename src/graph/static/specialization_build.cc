@@ -137,9 +137,9 @@ void Specialization::take(Trace& trace, TensorList results, Inputs arguments,
          .is_read = slot.initial.has_value(),
          .type = has_initial ? std::optional(TensorType::of(*slot.initial)) : std::nullopt,
          .replacement =
-             is_replaced ? std::optional(deliver(trace, slot.current, false)) : std::nullopt,
-         .sync_state = slot.sync_state});
+             is_replaced ? std::optional(deliver(trace, slot.current, false)) : std::nullopt});
   }
+  has_backward_ = trace.has_backward;
   for (auto& [x, consume] : trace.watched)
     watched_.emplace_back(deliver(trace, x, true), std::move(consume));
   if (!options.is_static) {

@@ -223,7 +223,7 @@ void Trace::record(const TracedCall& call) {
   // What can throw comes before the instruction.
   for (const Tensor& input : call.inputs) view_of(input);
   Instruction& instruction =
-      program.add_call(call.op, call.device, call.is_transfer, call.can_fail);
+      program.add_call(call.op, call.device, call.is_transfer, call.can_fail, call.draw_stream);
   instruction.take_settings(call.attributes, call.collective);
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Access access = call.accesses[i];
@@ -270,7 +270,6 @@ Tensor* Trace::gradient_of(autograd::Leaf& leaf, bool overwrites) {
       slot->argument = argument->second;
     } else {
       slot->leaf = std::static_pointer_cast<autograd::Leaf>(leaf.shared_from_this());
-      slot->sync_state = leaf.sync_state();
     }
     if (!overwrites) {
       const TracerScope really(nullptr);

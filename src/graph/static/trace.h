@@ -25,7 +25,6 @@ struct GradientSlot {
   std::optional<Tensor> initial = {};
   Tensor current = {};
   bool was_set = false;
-  std::uint64_t sync_state = 0;
 };
 
 /// A tensor from outside, as the function first saw it.

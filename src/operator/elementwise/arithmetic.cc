@@ -1,3 +1,4 @@
+#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "plait/autograd.h"
@@ -84,12 +85,12 @@ Tensor subtract(const Operand& x1, const Operand& x2) {
 
 Tensor multiply(const Operand& x1, const Operand& x2) {
   PLAIT_COMPOSITE_IN(kPlait, multiply, "multiply(x1, x2)", "x1 * x2.");
-  return kMultiply(x1, x2);
+  return autograd::after_multiplication(kMultiply(x1, x2), x1, x2);
 }
 
 Tensor divide(const Operand& x1, const Operand& x2) {
   PLAIT_COMPOSITE_IN(kPlait, divide, "divide(x1, x2)", "x1 / x2. Integers give float32.");
-  return kDivide(x1, x2);
+  return autograd::after_division(kDivide(x1, x2), x2);
 }
 
 Tensor floor_divide(const Operand& x1, const Operand& x2) {

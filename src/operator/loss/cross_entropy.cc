@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "autograd/loss_term.h"
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
@@ -163,7 +164,9 @@ TensorList composed_cross_entropy(Inputs inputs, const Attributes& attributes) {
 const Operator kCrossEntropy({
     .name = "cross_entropy",
     .infer = infer_cross_entropy,
-    .cpu = {.run = cpu::cross_entropy_kernel, .check_indices = cpu::check_classes, .widens_halves = true},
+    .cpu = {.run = cpu::cross_entropy_kernel,
+            .check_indices = cpu::check_classes,
+            .widens_halves = true},
     .gradient = cross_entropy_gradient,
     .composed = composed_cross_entropy,
 });
@@ -171,7 +174,9 @@ const Operator kCrossEntropy({
 const Operator kNllLoss({
     .name = "nll_loss",
     .infer = infer_nll_loss,
-    .cpu = {.run = cpu::nll_loss_kernel, .check_indices = cpu::check_classes, .widens_halves = true},
+    .cpu = {.run = cpu::nll_loss_kernel,
+            .check_indices = cpu::check_classes,
+            .widens_halves = true},
     .gradient = nll_loss_gradient,
     .composed = composed_nll_loss,
 });
@@ -184,7 +189,13 @@ Tensor in_loss_dtype(const Tensor& x, const Tensor& input) {
 Tensor class_loss(const Operator& op, const Tensor& input, const Tensor& target,
                   const Tensor& weight, const ClassLossAttrs& attrs) {
   const Tensor classes = is_integer(target.dtype()) ? target.astype(int64) : target;
-  return std::move(invoke(op, {input, classes, in_loss_dtype(weight, input)}, attrs)[kLoss]);
+  Outputs outputs = invoke(op, {input, classes, in_loss_dtype(weight, input)}, attrs);
+  if (attrs.reduction != LossReduction::kNone) {
+    const Operand count = outputs[kTotalWeight];
+    autograd::mark_built_in_loss(outputs[kLoss],
+                                 attrs.reduction == LossReduction::kMean ? &count : nullptr);
+  }
+  return std::move(outputs[kLoss]);
 }
 
 // A class that is masked with -inf and has no probability adds nothing, rather than NaN.

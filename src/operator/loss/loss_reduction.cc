@@ -1,5 +1,6 @@
 #include "operator/loss/loss_reduction.h"
 
+#include "autograd/loss_term.h"
 #include "core/fail.h"
 
 namespace plait {
@@ -13,7 +14,11 @@ LossReduction parse_loss_reduction(std::string_view caller, std::string_view nam
 
 Tensor reduce_losses(const Tensor& losses, LossReduction reduction) {
   if (reduction == LossReduction::kNone) return losses;
-  return reduction == LossReduction::kSum ? losses.sum() : losses.mean();
+  const bool is_sum = reduction == LossReduction::kSum;
+  Tensor loss = is_sum ? losses.sum() : losses.mean();
+  const Operand count = losses.size().value_or(0);
+  autograd::mark_built_in_loss(loss, is_sum ? nullptr : &count);
+  return loss;
 }
 
 }  // namespace plait

@@ -1,5 +1,6 @@
 // Losses that compare each element of the input with the same element of the target.
 
+#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/widened_float.h"
@@ -180,7 +181,11 @@ Tensor kl_div(const Tensor& input, const Tensor& target, std::string_view reduct
   Tensor loss = reduced_losses("kl_div", is_batch_mean ? "sum" : reduction, [&] {
     return compare(log_target ? kLogDivergence : kDivergence, input, target);
   });
-  return is_batch_mean && input.ndim() > 0 ? loss / input.shape(0).value_or(1) : loss;
+  if (!is_batch_mean || input.ndim() == 0) return loss;
+  const Operand rows = input.shape(0).value_or(1);
+  loss = divide(loss, rows);
+  autograd::mark_built_in_loss(loss, &rows);
+  return loss;
 }
 
 }  // namespace plait::nn::functional

@@ -10,6 +10,7 @@
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/dropout.h"
 #include "plait/ops/random.h"
+#include "tensor/rank_draws.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -84,6 +85,8 @@ Tensor random_floats(const Operator& op, const Shape& shape, const TensorOptions
 }
 
 Tensor random_floats_like(const Operator& op, const Tensor& x, std::optional<DType> dtype) {
+  const bool is_for_own_samples = x.impl().provenance.divided_batch() != nullptr;
+  const DrawScope scope(is_for_own_samples ? DrawScope::Kind::kOwn : DrawScope::Kind::kUndecided);
   return invoke(
       op, {},
       RandomFloatAttrs{x.shape(), dtype.value_or(x.dtype()), x.device(), memory_order(x)})[0];
@@ -148,6 +151,8 @@ Tensor randperm(Dim n, const TensorOptions& options) {
   if (options.dtype)
     check_integer_dtype("randperm", options, 0, std::max<std::int64_t>(n.value_or(0) - 1, 0));
   const Device host = options.device.is_cpu() ? options.device : Device();
+  // Ranks divide data by a permutation.
+  const DrawScope alike_on_all_ranks(DrawScope::Kind::kShared);
   return finish_creation(invoke(kRandperm, {}, RandpermAttrs{n, host})[0], options);
 }
 
@@ -163,6 +168,7 @@ Tensor nn::functional::dropout(const Tensor& input, double p, bool training) {
   if (!is_floating(input.dtype())) {
     fail(ErrorKind::kType, "dropout: needs a floating dtype; received {}", describe(input));
   }
+  const DrawScope own_on_each_rank(DrawScope::Kind::kOwn);
   const Tensor kept = invoke(kDropoutMask, {},
                              DropoutMaskAttrs{input.shape(), input.device(), memory_order(input),
                                               std::llround(p * 0x1p32)})[0];

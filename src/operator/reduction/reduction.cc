@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
 #include "plait/extension/function.h"
@@ -216,7 +217,7 @@ LineExtents reduction_extents(const KernelCall& call) {
 
 Tensor sum(const Tensor& x, const Axes& axis, bool keepdims) {
   PLAIT_FUNCTION_IN(kNowhere, sum, "sum(x, axis=None, *, keepdims=False)", "", x, axis, keepdims);
-  return reduce(kSum, Reducer::kSum, x, axis, keepdims);
+  return autograd::after_sum(reduce(kSum, Reducer::kSum, x, axis, keepdims), x);
 }
 
 Tensor prod(const Tensor& x, const Axes& axis, bool keepdims) {
@@ -228,7 +229,9 @@ Tensor mean(const Tensor& x, const Axes& axis, bool keepdims) {
   PLAIT_FUNCTION_IN(kPlaitAndMethod, mean, "mean(x, axis=None, *, keepdims=False)",
                     "The mean over some axes, or all. Integers and bools give float32.", x, axis,
                     keepdims);
-  return reduce(kMean, Reducer::kMean, x, axis, keepdims);
+  const Ints axes = sorted_axes(kMean.name, x, axis);
+  return autograd::after_mean(invoke(kMean, {x}, ReductionAttrs{Reducer::kMean, axes, keepdims})[0],
+                              x, !axes.empty() && axes[0] == 0);
 }
 
 Tensor max(const Tensor& x, const Axes& axis, bool keepdims) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
 #include "operator/shape/concat.h"
@@ -164,7 +165,9 @@ Tensor select(const Tensor& x, std::int64_t axis, Dim position) {
   }
   const SliceAttrs range = {
       .axis = resolved, .start = position.is_negative() ? position + size : position, .length = 1};
-  return without_axis(invoke(kSlice, {x}, range)[0], resolved);
+  Tensor part = without_axis(invoke(kSlice, {x}, range)[0], resolved);
+  autograd::after_selection(part, x, resolved);
+  return part;
 }
 
 Tensor flip(const Tensor& x, const Axes& axis) {
@@ -199,7 +202,10 @@ TensorList unstack(const Tensor& x, std::int64_t axis) {
                      "A view of each position along an axis, which is dropped.");
   const int resolved = axis_of("unstack", x, axis);
   TensorList pieces = split_evenly(x, resolved, x.shape(resolved).value(), 1);
-  for (Tensor& piece : pieces) piece = without_axis(piece, resolved);
+  for (Tensor& piece : pieces) {
+    piece = without_axis(piece, resolved);
+    autograd::after_selection(piece, x, resolved);
+  }
   return pieces;
 }
 

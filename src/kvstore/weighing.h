@@ -1,0 +1,36 @@
+#pragma once
+
+#include <thread>
+
+#include "autograd/gradient_sync.h"
+
+namespace plait::kvstore {
+
+class World;
+
+/// Works out how much this rank counts in each backward pass, so that the ranks' weighted gradients
+/// add up to those of one process.
+class Weighing {
+ public:
+  explicit Weighing(World& world) : world_(world) {}
+
+  /// Every rank must call it, as it compares the terms' counts.
+  autograd::PassWeights weigh(const Provenance& loss,
+                              const std::vector<const autograd::LossTerm*>& terms);
+
+  /// The next losses are plain means, and this float64 is the rank's weight in them.
+  void set_weight(const Tensor& weight);
+  /// That holds until the same thread takes another batch, or ends a loop.
+  void unset_weight();
+
+  /// This rank's fraction of the samples in the last pass.
+  [[nodiscard]] double last_share() const { return last_share_; }
+
+ private:
+  World& world_;
+  Tensor given_weight_;
+  std::atomic<std::thread::id> given_by_;
+  double last_share_ = 1;
+};
+
+}  // namespace plait::kvstore

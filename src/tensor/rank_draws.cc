@@ -1,0 +1,34 @@
+#include "tensor/rank_draws.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "tensor/collective.h"
+#include "tensor/open_loops.h"
+
+namespace plait {
+namespace {
+
+using Kind = DrawScope::Kind;
+
+std::atomic<bool> is_training_outside_loops = false;
+thread_local Kind scope_kind = Kind::kUndecided;
+
+}  // namespace
+
+int stream_of_draw(std::span<const Tensor> outputs) {
+  if (rank_in_job() == 0 || scope_kind == Kind::kShared) return 0;
+  // A single number usually makes a choice for the whole batch, such as whether to mix it up.
+  const bool is_own = scope_kind == Kind::kOwn || ((has_open_loop() || is_training_outside_loops) &&
+                                                   !outputs.empty() && outputs[0].ndim() > 0);
+  return is_own ? rank_in_job() : 0;
+}
+
+void set_trains_outside_loops(bool is_on) { is_training_outside_loops = is_on; }
+bool trains_outside_loops() { return is_training_outside_loops; }
+
+DrawScope::DrawScope(Kind kind) : outer_(std::exchange(scope_kind, std::max(scope_kind, kind))) {}
+DrawScope::~DrawScope() { scope_kind = outer_; }
+
+}  // namespace plait

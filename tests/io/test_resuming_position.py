@@ -1,0 +1,72 @@
+"""A loader resumes after the last batch that was trained on."""
+
+import pytest
+
+import plait
+from plait.data import ArrayDataset, DataLoader
+from support.training_script import WRAPPERS
+
+WEIGHT = plait.nn.Parameter(plait.ones(()))
+
+
+def make():
+    plait.manual_seed(0)
+    return DataLoader(ArrayDataset(plait.arange(6.0)), 1, shuffle=True)
+
+
+def train(x):
+    (WEIGHT * x).mean().backward()
+
+
+def epochs_after(state, count=2):
+    loader = make()
+    loader.load_state_dict(state)
+    return [x.item() for _ in range(count) for (x,) in loader]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("step", [train, plait.compile(train), plait.compile(train, static=True)])
+def test_batches_that_were_read_ahead_are_not_lost(wrapper, step):
+    loader, seen = make(), []
+    for _ in range(2):
+        for (x,) in wrapper(loader):
+            step(x)
+            seen.append(x.item())
+            if len(seen) == 2:
+                state = loader.state_dict()
+    assert epochs_after(state) == seen[2:]
+
+
+@pytest.mark.parametrize("moment", [3, 6])
+def test_a_save_before_the_backward_pass_keeps_that_batch(moment):
+    loader, seen = make(), []
+    for _ in range(2):
+        for (x,) in loader:
+            if len(seen) == moment:
+                state = loader.state_dict()
+            train(x)
+            seen.append(x.item())
+    assert epochs_after(state, 2 - moment // 6) == seen[moment:]
+
+
+@pytest.mark.parametrize("look", [list, lambda loader: next(iter(loader))])
+def test_an_inner_loop_over_the_same_loader_loses_nothing(look):
+    loader, seen = make(), []
+    for _ in range(2):
+        for (x,) in loader:
+            train(x)
+            seen.append(x.item())
+            if len(seen) == 2:
+                look(loader)
+                state = loader.state_dict()
+    assert epochs_after(state) == seen[2:]
+
+
+def test_a_look_after_loading_loses_nothing():
+    loader = make()
+    batches = iter(loader)
+    next(batches), next(batches)
+    resumed = make()
+    resumed.load_state_dict(loader.state_dict())
+    next(iter(resumed))
+    assert [x.item() for (x,) in resumed] == [x.item() for (x,) in batches]
