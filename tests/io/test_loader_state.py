@@ -18,18 +18,8 @@ from numpy.random import randn
 
 import plait
 from plait.data import DataLoader, PadCollate, Subset, default_collate
+from support.datasets import Samples
 from support.processes import run_python
-
-
-class Samples:
-    def __init__(self, count, sample_at):
-        self.count, self.sample_at = count, sample_at
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, position):
-        return self.sample_at(position)
 
 
 class Stream:

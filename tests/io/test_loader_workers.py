@@ -9,18 +9,8 @@ import pytest
 
 import plait
 from plait.data import DataLoader
+from support.datasets import Samples
 from support.processes import is_running, run_python, start_python, wait_until
-
-
-class Samples:
-    def __init__(self, count, sample_at):
-        self.count, self.sample_at = count, sample_at
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, position):
-        return self.sample_at(position)
 
 
 def test_batches_of_every_kind_arrive_unchanged_and_stay_so():
