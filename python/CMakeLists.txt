@@ -8,7 +8,6 @@ Python_add_library(_C MODULE WITH_SOABI ${bindings})
 target_link_libraries(_C PRIVATE plait_internal pybind11::headers)
 target_include_directories(_C PRIVATE .)
 target_compile_options(_C PRIVATE -Os)
-target_compile_definitions(_C PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
 target_link_options(_C PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/python_exports.map)
 # A RUNPATH would hide the interpreter's own search path, and with it conda's newer libstdc++.
 target_link_options(_C PRIVATE -Wl,--disable-new-dtags)
@@ -17,6 +16,10 @@ set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH $
 # Most of the time for a file of bindings goes to pybind11's own code, so several share one. Each
 # file's `kBinding` then needs a name of its own.
 set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7 UNITY_BUILD_UNIQUE_ID kBinding)
+
+# Calls of declared functions go through these, so they are built for speed and not size.
+set_source_files_properties(bindings/declared_functions.cc bindings/passed_values.cc bindings/array_api.cc
+                            PROPERTIES COMPILE_OPTIONS -O2)
 
 # A development build puts the extension into the source package, so that Python edits need no build.
 if(SKBUILD)
@@ -33,9 +36,10 @@ add_custom_command(OUTPUT ${package_dir}/_C/__init__.pyi
 add_custom_target(stubs ALL DEPENDS ${package_dir}/_C/__init__.pyi)
 
 if(SKBUILD)
-  install(TARGETS _C plait LIBRARY DESTINATION plait)
-  if(TARGET plait_cuda)
-    install(TARGETS plait_cuda LIBRARY DESTINATION plait)
-  endif()
+  install(TARGETS _C LIBRARY DESTINATION plait)
   install(DIRECTORY ${package_dir}/_C DESTINATION plait)
+else()
+  # So that `plait.cmake_dir()` leads to this build, as a wheel's leads to its own files.
+  export(EXPORT Plait NAMESPACE Plait:: FILE ${package_dir}/cmake/PlaitConfig.cmake)
+  file(COPY ${PROJECT_BINARY_DIR}/PlaitConfigVersion.cmake DESTINATION ${package_dir}/cmake)
 endif()

@@ -2,12 +2,15 @@
 
 #include "core/fail.h"
 #include "engine/engine.h"
+#include "plait/extension/argument.h"
 #include "tensor/deferred.h"
-#include "tensor/symbolic/record.h"
+#include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
 namespace plait {
 namespace {
+
+std::atomic<bool> is_one_of_several = false;
 
 class CollectiveOperation final : public engine::Operation {
  public:
@@ -41,6 +44,9 @@ class CollectiveOperation final : public engine::Operation {
 };
 
 }  // namespace
+
+bool has_other_ranks() { return is_one_of_several; }
+void set_has_other_ranks() { is_one_of_several = true; }
 
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands) {
   if (sym::wants_node(operands)) {

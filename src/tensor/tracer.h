@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "core/function_ref.h"
 #include "plait/extension/operator.h"
+#include "plait/function_ref.h"
 #include "tensor/modes.h"
 #include "tensor/storage.h"
 
@@ -59,6 +59,9 @@ class Tracer : public Mode {
   /// Gives `consume` the value that `x` has at this point, once that has been computed.
   virtual void after_call(const Tensor& x, std::function<void(const Tensor&)> consume) = 0;
 
+  /// The function is about to give `x` other memory.
+  virtual void before_replacing_data(const Tensor& x) = 0;
+
   /// True if a kernel call that has not run yet uses the memory of `x`.
   [[nodiscard]] virtual bool uses(const Tensor& x) const = 0;
 
@@ -81,6 +84,7 @@ class Tracer : public Mode {
 class StaticTracer : public Tracer {
  public:
   void flush(std::string_view action) final;
+  void before_replacing_data(const Tensor& x) final;
 
   /// True if the function made this memory itself.
   [[nodiscard]] virtual bool is_local(const Tensor& x) const = 0;
@@ -110,6 +114,9 @@ class StaticTracer : public Tracer {
 
   /// Each call is to run `prepare` before its kernels, and after the changes so far.
   virtual void before_kernels(std::function<void()> prepare) = 0;
+
+  /// True if the trace is only measured, and will never be replayed.
+  bool is_forecast = false;
 
  protected:
   StaticTracer();

@@ -54,15 +54,13 @@ def run_script(page, folder, *launcher):
 
 
 def build(source, folder):
-    """Only code that is meant to go inside Plait sees more than the public headers."""
+    """It sees only the public headers."""
     if not (BUILD / "libplait.so").exists():
         pytest.skip("needs the library, which `make build` makes")
     require_data(source)
     (folder / "page.cc").write_text(source, encoding="utf-8")
     flags = ["-std=c++20", "-O0", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
     flags += [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-lplait"]
-    if '#include "' in source:
-        flags += [f"-I{ROOT}/src", "-lfmt"]
     run(folder, "c++", "page.cc", "-o", "page", *flags)
     return folder / "page"
 
@@ -113,6 +111,8 @@ def test_cpp_program(page, folder_for):
         output, unbroken = run(resumed, program, "2"), folder_for(page)
         check_tutorial(output)
         assert "Epoch 1" not in output
+        assert "Trouser, with probability 0.9" in output
+        assert "200 of 200 drawings" in output
         assert run(unbroken, program, "2").endswith(output)
         weights = "classifier.safetensors"
         assert (resumed / weights).read_bytes() == (unbroken / weights).read_bytes()

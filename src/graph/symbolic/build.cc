@@ -8,7 +8,7 @@
 
 #include "core/fail.h"
 #include "graph/symbolic/definition.h"
-#include "tensor/symbolic/recording.h"
+#include "tensor/symbolic/graph_builder.h"
 
 namespace plait::graph {
 namespace {
@@ -76,8 +76,8 @@ class Builder {
  public:
   Builder(const TensorList& outputs, const BuildOptions& options) : root_(Node::Label()) {
     for (const Tensor& output : outputs) sym::add_input(root_, sym::capture(output));
-    if (const sym::Recording* recording = sym::Recording::current()) {
-      root_.after.insert(root_.after.end(), recording->effects.begin(), recording->effects.end());
+    if (const sym::GraphBuilder* builder = sym::GraphBuilder::current()) {
+      root_.after.insert(root_.after.end(), builder->effects.begin(), builder->effects.end());
     }
     const Needed in_training = find_needed(root_, true);
     const Needed in_evaluation = find_needed(root_, false);
@@ -181,7 +181,7 @@ class Builder {
       int& value = first_values[node];
       if (const auto* computation = std::get_if<Node::Computation>(&node->content)) {
         const auto& [call, inferred] = *computation;
-        Step& step = body.steps.emplace_back(call.function->name, call, std::vector<int>(),
+        Step& step = body.steps.emplace_back(call.function->name(), call, std::vector<int>(),
                                              next_value, inferred);
         for (const sym::Source& input : node->inputs) step.inputs.push_back(value_of(input));
         value = std::exchange(next_value, step.end_output());
