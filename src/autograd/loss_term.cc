@@ -1,5 +1,6 @@
 #include "autograd/loss_term.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "autograd/node.h"
@@ -15,11 +16,12 @@ bool is_of_divided_batch(const Tensor& x) {
   return provenance(x).divided_batch() != nullptr && !provenance(x).is_one_sample;
 }
 
-void mark(const Tensor& result, const Operand* count) {
+void mark(const Tensor& result, const Operand* count, bool is_guessed = false) {
   (count != nullptr ? provenance(result).has_mean : provenance(result).has_total) = true;
   if (!result.impl().tracked) return;
   auto& term = result.impl().history->term = std::make_unique<LossTerm>();
   if (count == nullptr) return;
+  term->is_guessed = is_guessed;
   term->count = count->is_tensor()
                     ? alias(count->tensor(), {{}, {}, count->tensor().impl().geometry.offset})
                     : full({}, count->scalar(), {.dtype = float64});
@@ -49,23 +51,25 @@ Tensor after_sum(Tensor result, const Tensor& x) {
 
 Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis) {
   if (!is_of_divided_batch(x) || !includes_first_axis) return result;
-  if (result.ndim() == 0 && !provenance(x).has_mean && !provenance(x).has_total) {
-    const Operand count = x.size().value();
-    mark(result, &count);
-  }
-  if (!provenance(x).has_total) provenance(result).has_mean = true;
+  if (provenance(x).has_mean || provenance(x).has_total) return result;
+  const Operand count = x.size().value() / std::max<std::int64_t>(result.size().value(), 1);
+  const auto is_samples = [&](const auto& batch) { return x.shape(0) == batch->samples; };
+  if (result.ndim() == 0 || std::ranges::any_of(*provenance(x).batches, is_samples)) mark(result, &count);
+  provenance(result).has_mean = true;
   return result;
 }
 
 Tensor after_division(Tensor result, const Operand& divisor) {
   if (!is_of_divided_batch(result)) return result;
-  const bool divides_by_count =
-      divisor.is_tensor()
-          ? is_total(divisor.tensor())
-          : result.ndim() <= 1 &&
-                is_local_count(*provenance(result).divided_batch(), divisor.scalar().as<double>());
-  if (!divides_by_count) return result;
-  if (result.ndim() == 0) mark(result, &divisor);
+  if (!divisor.is_tensor()) {
+    const bool may_be_sum = result.ndim() == 1 || is_total(result);
+    if (!may_be_sum || provenance(result).has_mean ||
+        !is_local_count(*provenance(result).divided_batch(), divisor.scalar().as<double>()))
+      return result;
+  } else if (!is_total(divisor.tensor())) {
+    return result;
+  }
+  if (result.ndim() == 0) mark(result, &divisor, /*is_guessed=*/!divisor.is_tensor());
   provenance(result).has_mean = true;
   provenance(result).has_total = false;
   return result;
@@ -75,7 +79,7 @@ Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b) {
   const Operand& factor = a.is_tensor() ? b : a;
   if (factor.is_tensor() || !is_total(result)) return result;
   const double size = std::abs(factor.scalar().as<double>());
-  return size > 0 && size < 1 ? after_division(std::move(result), 1 / size) : result;
+  return size > 0 && size <= 1 ? after_division(std::move(result), 1 / size) : result;
 }
 
 void after_selection(const Tensor& part, const Tensor& x, int axis) {

@@ -10,6 +10,8 @@ namespace plait::autograd {
 struct LossTerm {
   /// What it is the mean of, as a tensor with no axes. A sum has none.
   Tensor count;
+  /// It is a sum divided by a number that equals one of this rank's counts. That may be by chance.
+  bool is_guessed = false;
 };
 
 /// `loss` is a built-in loss: the mean of `count` things, or with no count their sum.

@@ -14,46 +14,52 @@
 namespace plait::kvstore {
 namespace {
 
-/// All ranks must send as many numbers, whatever terms they have. Any more means than fit count as
-/// means over the samples.
-constexpr std::int64_t kMostMeans = 125;
+/// All ranks must send as many numbers, whatever terms they have. A loss with more means than fit
+/// counts as a mean over the samples.
+constexpr std::size_t kMostMeans = 100;
 
-/// What the ranks add up.
-struct Counts {
-  std::array<double, kMostMeans> of_means;
-  /// Over the ranks that have samples: 1, and the number of means and its square.
-  double ranks;
-  double means;
-  double squares;
-};
-
-/// What that is then turned into, in the same memory.
-struct Factors {
-  std::array<double, kMostMeans> of_means;
+/// The ranks add up their counts in this form, and then each turns its own into factors.
+struct Message {
+  struct Means {
+    std::array<double, kMostMeans> values;
+    /// How many of those a rank has, and the square of that.
+    double number;
+    double squared;
+  };
+  /// The known ones, and the guessed ones.
+  std::array<Means, 2> means;
+  /// On the way out, 1 if the rank has samples. Afterwards, its weight.
   double of_rank;
   double of_sums;
-  double of_other_means;
 };
-constexpr std::int64_t kLength = sizeof(Counts) / sizeof(double);
+constexpr std::int64_t kLength = sizeof(Message) / sizeof(double);
+constexpr std::int64_t kMeansLength = sizeof(Message::Means) / sizeof(double);
 
-void exchange_counts(Transport& transport, const Buffer& buffer, double share, double means) {
-  Counts own = *buffer.data<Counts>();
-  if (share == 0) own = {};
-  own.ranks = share > 0 ? 1 : 0;
-  own.means = own.ranks * means;
-  own.squares = own.means * means;
-  *buffer.data<Counts>() = own;
-  transport.all_reduce({&buffer, 1});
-  const Counts all = *buffer.data<Counts>();
-
-  // With different numbers of means, there is no telling which belong together.
-  const bool do_match = all.means * all.means == all.ranks * all.squares && means <= kMostMeans;
-  Factors factors = {{}, share, share > 0 ? 1 / share : 0, 1};
-  for (std::size_t i = 0; i < kMostMeans; ++i) {
-    const double part = own.of_means[i] != 0 ? own.of_means[i] / all.of_means[i] / share : 0;
-    factors.of_means[i] = do_match ? part : 1;
+void exchange_counts(Transport& transport, const Buffer& buffer, double share,
+                     std::array<std::size_t, 2> numbers) {
+  Message& message = *buffer.data<Message>();
+  if (share == 0) message = {};
+  message.of_rank = share > 0 ? 1 : 0;
+  for (std::size_t kind = 0; kind < 2; ++kind) {
+    message.means[kind].number = message.of_rank * static_cast<double>(numbers[kind]);
+    message.means[kind].squared = message.means[kind].number * message.means[kind].number;
   }
-  *buffer.data<Factors>() = factors;
+  const Message own = message;
+  transport.all_reduce({&buffer, 1});
+
+  message.of_sums = share > 0 ? 1 / share : 0;
+  for (std::size_t kind = 0; kind < 2; ++kind) {
+    auto& [totals, number, squared] = message.means[kind];
+    // With different numbers of means, there is no telling which belong together. A guess that
+    // some rank has not made was wrong.
+    const bool do_match = number * number == message.of_rank * squared && numbers[kind] <= kMostMeans;
+    const double otherwise = kind == 1 && numbers[kind] <= kMostMeans ? message.of_sums : 1;
+    for (std::size_t i = 0; i < kMostMeans; ++i) {
+      const double count = own.means[kind].values[i];
+      totals[i] = !do_match ? otherwise : count != 0 ? count / totals[i] / share : 0;
+    }
+  }
+  message.of_rank = share;
 }
 
 }  // namespace
@@ -81,28 +87,25 @@ autograd::PassWeights Weighing::weigh(const Provenance& loss,
     return weights;
   }
 
-  TensorList counts;
+  const Tensor exchanged = zeros({kLength}, {.dtype = float64});
   std::vector<std::int64_t> places;
-  std::int64_t means = 0;
+  std::array<std::size_t, 2> numbers = {};
   for (const autograd::LossTerm* term : terms) {
     if (!term->count.defined()) {
-      places.push_back(offsetof(Factors, of_sums) / sizeof(double));
-    } else if (means++ >= kMostMeans) {
-      places.push_back(offsetof(Factors, of_other_means) / sizeof(double));
-    } else {
-      places.push_back(std::ssize(counts));
-      counts.push_back(term->count.to(Device()).astype(float64).reshape({1}));
+      places.push_back(offsetof(Message, of_sums) / sizeof(double));
+      continue;
     }
+    const int kind = term->is_guessed ? 1 : 0;
+    const auto number = static_cast<std::int64_t>(std::min(numbers[kind]++, kMostMeans - 1));
+    places.push_back(kind * kMeansLength + number);
+    select(exchanged, 0, places.back()).assign(term->count.to(Device()));
   }
-  counts.push_back(zeros({kLength - std::ssize(counts)}, {.dtype = float64}));
-  const Tensor exchanged = concat(counts);
   world_.push(
-      "all_reduce", exchanged,
-      [batches = weights.batches] { return "the losses' counts" + batches; },
-      [share, means](Transport& transport, const Buffer& buffer) {
-        exchange_counts(transport, buffer, share, static_cast<double>(means));
+      "weighing", exchanged, [batches = weights.batches] { return "the loss" + batches; },
+      [share, numbers](Transport& transport, const Buffer& buffer) {
+        exchange_counts(transport, buffer, share, numbers);
       });
-  weights.of_rank = select(exchanged, 0, offsetof(Factors, of_rank) / sizeof(double));
+  weights.of_rank = select(exchanged, 0, offsetof(Message, of_rank) / sizeof(double));
   for (const std::int64_t place : places) weights.of_terms.push_back(select(exchanged, 0, place));
   return weights;
 }

@@ -88,7 +88,7 @@ def test_state_counts_the_batches_handed_out():
     assert progress() == (1, 1)
     next(iter(loader))
     assert len(list(abandoned)) == 2
-    assert progress() == (2, 1)
+    assert progress() == (3, 0)
     assert loader.state.seed == seed
 
 

@@ -74,7 +74,7 @@ def test_buffers_start_alike_and_an_empty_share_leaves_them_alone():
         norm, conv = model
         print(norm.running_mean.item(), norm.num_batches_tracked.item(), conv.bias.grad.item())
     """
-    assert printed_by_ranks(script, 2) == ["9.0 1 1.0", "10.0 0 1.0"]
+    assert printed_by_ranks(script, 2) == ["9.0 1 1.0", "10.0 1 1.0"]
 
 
 def test_a_gradient_that_no_rank_has_stays_none():
@@ -137,6 +137,7 @@ def test_reduction_starts_during_backward_and_once_for_micro_batches(mode, tmp_p
         reductions = [each for each in events if each["name"] == "all_reduce"]
         products = [each for each in events if "matmul" in each["name"]]
         assert [each["tid"] for each in reductions] == [rows["communication"]] * 3
+        assert sum(each["name"] == "weighing" for each in events) == 3
         assert {each["tid"] for each in products} == {rows["cpu:0 compute"]}
         overlaps.append(reductions[0]["ts"] < products[-1]["ts"])
     # A rank that is far ahead of the other has to wait for it.

@@ -120,7 +120,7 @@ def test_a_loop_that_reads_nothing_still_stops():
         ("kv.pushpull(0, plait.ones([4, 6][kv.rank]))", ["float32 (4,)", "float32 (6,)"]),
         (
             "[kv.pushpull(key, plait.ones(4)) for key in ['AB', 'BA'][kv.rank]]",
-            ["collective 0", "all_reduce of key 'A'", "all_reduce of key 'B'"],
+            ["collective 1", "all_reduce of key 'A'", "all_reduce of key 'B'"],
         ),
         ("kv.sum(1) if kv.rank else kv.barrier()", ["at barrier", "at all_reduce of a metric"]),
         (

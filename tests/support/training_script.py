@@ -15,7 +15,7 @@ CLASSES, TOKENS, EPOCHS = 3, 4, 2
 
 
 def _flat(logits, y):
-    return logits.reshape((len(y) * TOKENS, CLASSES)), y.reshape((len(y) * TOKENS,))
+    return logits.reshape((-1, CLASSES)), y.flatten()
 
 
 def _by_mask(logits, y):

@@ -1,5 +1,9 @@
 """Modules and layers, with PyTorch's names and parameters."""
 
+import sys as _sys
+
+from plait.nn import distance as _distance
+from plait.nn import loss as _loss
 from plait.nn import functional as functional
 from plait.nn import init as init
 from plait.nn import utils as utils
@@ -94,3 +98,10 @@ from plait.nn.transformer import TransformerDecoder as TransformerDecoder
 from plait.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
 from plait.nn.transformer import TransformerEncoder as TransformerEncoder
 from plait.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+
+# Pickles from version 0.1.0 name the modules in which these layers were.
+for _name in ("ctc", "rectifiers", "sample_norm"):
+    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]
+for _name, _value in vars(_loss).items():
+    if _name.endswith("Loss"):
+        setattr(_distance, _name, _value)
