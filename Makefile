@@ -111,9 +111,10 @@ lint: build tidy
 	$(PYTHON) -m mypy
 
 # The bindings are checked in the groups that they compile in. CUDA's files need its headers.
+UNGROUPED = $(patsubst $(BUILD)/python/CMakeFiles/_C.dir/%.o,python/%,$(wildcard $(BUILD)/python/CMakeFiles/_C.dir/bindings/*.o))
 UNBUILT = $(if $(wildcard $(BUILD)/libplait_cuda.so),,src/backend/cuda/% %_cuda.cc tests/cuda/shim/%)
 tidy: build linters
-	@printf '%s\n' $(filter-out python/% cmake/% $(UNBUILT),$(filter %.cc,$(SOURCES))) $(BUILD)/python/CMakeFiles/_C.dir/Unity/*.cxx | \
+	@printf '%s\n' $(filter-out python/% cmake/% $(UNBUILT),$(filter %.cc,$(SOURCES))) $(BUILD)/python/CMakeFiles/_C.dir/Unity/*.cxx $(UNGROUPED) | \
 	  xargs -P$(JOBS) -n1 clang-tidy-22 -p $(BUILD) --quiet
 
 format: setup linters

@@ -39,9 +39,9 @@ TEST(ComposedForms, Normalization) {
   const Tensor x = waves({4, 3, 3}, 0);
   const Tensor weight = waves({3}, 1);
   const Tensor bias = waves({3}, 2);
-  expect_composed_matches_kernel("batch_norm", {x, weight, bias, {}, {}}, BatchNormAttrs{0.1});
-  expect_composed_matches_kernel("batch_norm", {x, weight, bias, waves({3}, 3), waves({3}, 4) + 1},
-                                 BatchNormAttrs{0.1});
+  expect_composed_matches_kernel("batch_norm", {x, weight, bias, {}, {}, {}}, BatchNormAttrs{0.1});
+  expect_composed_matches_kernel(
+      "batch_norm", {x, weight, bias, waves({3}, 3), waves({3}, 4) + 1, {}}, BatchNormAttrs{0.1});
   expect_composed_matches_kernel("layer_norm", {x, weight, bias}, LayerNormAttrs{{3}, 0.1});
 }
 
