@@ -1,17 +1,17 @@
 """Mixed precision: `autocast`, and the loss scaling that float16 needs."""
 
-from collections.abc import Mapping
-from contextlib import ContextDecorator
+from collections.abc import Callable, Mapping
 
 from plait._C import Device, DType, Tensor, bfloat16
 from plait._C import amp as native
 from plait._C.amp import autocast_dtype
+from plait._scopes import Scope
 from plait.optim import Optimizer
 
 __all__ = ["GradScaler", "autocast", "autocast_dtype"]
 
 
-class autocast(ContextDecorator):
+class autocast(Scope):
     """Mixed precision on this thread, in a `with` block or as a decorator.
 
     Matrix products, convolutions and attention run in `dtype`, which is bfloat16 or float16. What
@@ -22,11 +22,9 @@ class autocast(ContextDecorator):
     def __init__(self, dtype: DType | str = bfloat16, enabled: bool = True) -> None:
         self._dtype = dtype if enabled else None
 
-    def __enter__(self) -> None:
+    def _enter(self) -> Callable[[], object]:
         native.enter_autocast(self._dtype)
-
-    def __exit__(self, *exception: object) -> None:
-        native.leave_autocast()
+        return native.leave_autocast
 
 
 class GradScaler:
@@ -36,7 +34,8 @@ class GradScaler:
         scaler.step(optimizer)
         scaler.update()
 
-    None of those waits for a device. bfloat16 has float32's range, and needs no scaling.
+    With a built-in optimizer, none of those waits for a device. bfloat16 has float32's range, and
+    needs no scaling.
 
     Args:
         device: Where its state starts. That moves to the device of the first loss.
@@ -64,11 +63,19 @@ class GradScaler:
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divides the optimizer's gradients by the scale in place, so that they can be clipped."""
-        self._native.unscale_(optimizer._native)
+        self._native.unscale_(optimizer._core())
 
     def step(self, optimizer: Optimizer) -> None:
-        """Steps on the unscaled gradients, unless one is infinite or NaN."""
-        optimizer.step(grad_scale=self._native.begin_step(optimizer._native))
+        """Steps on the unscaled gradients, unless one is infinite or NaN.
+
+        A `step` of your own with no `grad_scale` parameter is then not called at all. To know
+        that, this unscales the gradients in place and waits for the device.
+        """
+        if optimizer._takes_grad_scale:
+            grad_scale = self._native.begin_step(optimizer._core())
+            optimizer.step(grad_scale=grad_scale)  # type: ignore[call-arg]
+        elif self._native.begin_unscaled_step(optimizer._core()):
+            optimizer.step()
 
     def update(self, new_scale: float | None = None) -> None:
         """Adjusts or sets the scale. Call it once an iteration, after every optimizer's step."""
