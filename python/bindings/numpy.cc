@@ -4,10 +4,13 @@
 
 #include <pybind11/numpy.h>
 
+#include <algorithm>
+#include <span>
 #include <stdexcept>
 
 #include "bindings/binding.h"
 #include "core/fail.h"
+#include "plait/autograd.h"
 #include "plait/ops/manipulation.h"
 #include "plait/symbol.h"
 #include "tensor/host_access.h"
@@ -47,6 +50,17 @@ py::object first_leaf(py::handle data) {
   return leaf;
 }
 
+bool is_tracked(const Tensor& x) { return x.requires_grad() && is_grad_enabled(); }
+
+bool holds_tracked_tensor(py::handle data, int depth) {
+  if (!is_list(data)) return is_tensor(data) && is_tracked(unwrap(data));
+  const std::span items(PySequence_Fast_ITEMS(data.ptr()), PySequence_Fast_GET_SIZE(data.ptr()));
+  return depth <= kMaxAxes && std::ranges::any_of(items, [depth](PyObject* item) {
+           return !PyFloat_CheckExact(item) && !PyLong_CheckExact(item) &&
+                  holds_tracked_tensor(item, depth + 1);
+         });
+}
+
 /// NumPy before 2.0 wraps a Python number that is out of range, with only a warning.
 void check_range(const py::array& numbers, DType dtype) {
   if (!is_integer(dtype) || dtype == int64 || numbers.size() == 0) return;
@@ -67,20 +81,45 @@ Tensor convert(py::handle data, std::optional<DType> dtype, std::optional<Device
     return x.to(device.value_or(x.device())).astype(dtype.value_or(x.dtype()));
   }
   if (is_free_dim(data)) return sym::length_of(data.cast<Dim>()).astype(dtype.value_or(int64));
-  if (!is_tensor(first_leaf(data))) return tensor_from_data(data, dtype, device.value_or(Device()));
+  if (!is_tensor(first_leaf(data)) && !holds_tracked_tensor(data, depth))
+    return tensor_from_data(data, dtype, device.value_or(Device()));
   if (depth > kMaxAxes) fail(ErrorKind::kValue, "the lists are nested over {} deep", kMaxAxes);
   TensorList rows;
   for (const py::handle row : data) rows.push_back(convert(row, dtype, device, depth + 1));
   return stack(rows);
 }
 
+/// A tensor with the memory of `data`. Throws if that would take a copy.
+Tensor shared_with(const py::object& data, std::optional<DType> dtype,
+                   std::optional<Device> device) {
+  const auto refuse = [](const std::string& reason) {
+    fail(ErrorKind::kValue, "copy=False, but {} needs a copy; leave copy out to allow one", reason);
+  };
+  Tensor shared;
+  if (is_tensor(data)) {
+    shared = unwrap(data);
+  } else if (!py::isinstance<py::array>(data)) {
+    refuse(fmt::format("a {}", Py_TYPE(data.ptr())->tp_name));
+  } else if (!py::reinterpret_borrow<py::array>(data).writeable()) {
+    refuse("a read-only array");
+  } else {
+    shared = unwrap(py::module_::import("plait").attr("from_dlpack")(data));
+  }
+  if (dtype && *dtype != shared.dtype())
+    refuse(fmt::format("converting {} to {}", shared.dtype(), *dtype));
+  if (device && *device != shared.device())
+    refuse(fmt::format("moving from {} to {}", shared.device(), *device));
+  return shared;
+}
+
 Tensor asarray_of(const py::object& data, std::optional<DType> dtype, std::optional<Device> device,
-                  bool requires_grad, bool copy) {
+                  bool requires_grad, std::optional<bool> copy) {
   return naming_errors("asarray", [&] {
-    Tensor result = convert(data, dtype, device, 0);
+    Tensor result =
+        copy == false ? shared_with(data, dtype, device) : convert(data, dtype, device, 0);
     const bool starts_tracking = requires_grad && !result.requires_grad();
-    if ((copy || starts_tracking) && is_tensor(data) && result.is(unwrap(data)))
-      result = result.copy();
+    if ((copy == true || starts_tracking) && is_tensor(data) && result.is(unwrap(data)))
+      result = copy == false ? result.detach() : result.copy();
     return starts_tracking ? result.set_requires_grad() : result;
   });
 }
@@ -89,6 +128,11 @@ py::object as_array(const Tensor& x, const py::object& dtype, std::optional<bool
   if (copy == false)
     fail(ErrorKind::kValue,
          "a tensor becomes an array by a copy; use numpy.from_dlpack to share memory");
+  if (is_tracked(x)) {
+    fail(ErrorKind::kType,
+         "NumPy would drop the gradient of this tensor; use Plait's function of the same name, or "
+         "pass x.detach() or x.numpy() if you need only the values");
+  }
   return numpy().attr("asarray")(to_numpy(x), dtype);
 }
 
@@ -98,9 +142,10 @@ const Binding kBinding([](Modules& modules) {
       "A tensor with the values of a number, nested lists, a NumPy array or a tensor.\n\n"
       "Python floats become float32, and arrays keep their dtype. The data is copied\n"
       "before this returns, except that a tensor that needs no change is returned as it\n"
-      "is unless `copy` is set.",
+      "is unless `copy` is True. With `copy=False` the result shares the memory of a tensor\n"
+      "or a NumPy array, and anything that needs a copy raises.",
       "data"_a.none(true), "dtype"_a = py::none(), "device"_a = py::none(),
-      "requires_grad"_a = false, py::kw_only(), "copy"_a = false);
+      "requires_grad"_a = false, py::kw_only(), "copy"_a = py::none());
   def_method(
       "numpy", [](const Tensor& x) { return py::array(to_numpy(x)); },
       "A copy as a NumPy array, outside autograd. bfloat16 becomes float32.");

@@ -9,7 +9,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from plait import _C, _import_hints
+from plait import _C, _import_hints, _numpy_functions
 from plait import amp as amp
 from plait import autograd as autograd
 from plait import cuda as cuda
@@ -72,6 +72,7 @@ __array_namespace_info__ = _NamespaceInfo
 newaxis = None
 
 _import_hints.install()
+_numpy_functions.install()
 if _typing.TYPE_CHECKING:
     from plait import mxnet as mxnet
     from plait import onnx as onnx

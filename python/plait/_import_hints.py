@@ -1,10 +1,8 @@
-"""Makes tensors meet habits from NumPy and PyTorch: the first's functions work on a copy, and the
-second's spellings get an error that gives Plait's."""
+"""Answers PyTorch's spellings with an error that gives Plait's."""
 
 import importlib
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from plait._C import Tensor
 
@@ -67,28 +65,6 @@ class _Hint:
         raise AttributeError(self._message)
 
 
-def _as_numpy(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(map(_as_numpy, value))
-    return value.numpy() if isinstance(value, Tensor) else value
-
-
-def _array_function(
-    self: Tensor, function: Callable[..., Any], types: Any, args: Any, kwargs: dict[str, Any]
-) -> Any:
-    written = kwargs.get(
-        "out",
-        args[0]
-        if function.__name__
-        in ("copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis")
-        else None,
-    )
-    if isinstance(written, Tensor):
-        raise TypeError(f"numpy.{function.__name__} cannot write to a tensor; assign to it")
-    return function(*_as_numpy(args), **{key: _as_numpy(value) for key, value in kwargs.items()})
-
-
 def install() -> None:
-    Tensor.__array_function__ = _array_function  # type: ignore[attr-defined]
     for name in _METHODS:
         setattr(Tensor, name, _Hint(name))

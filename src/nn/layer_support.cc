@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "operator/normalization/batch_norm.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/nn/init.h"
 #include "plait/ops/creation.h"
@@ -75,7 +77,12 @@ Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& run
          is_1d ? "(N, C) or (N, C, L)" : batch, describe(input));
   }
   const bool counts = training && num_batches_tracked.defined() && !input.size().matches(0);
-  // With no momentum the batch's share depends on the count, which a compiled step cannot read.
+  if (counts && running_mean.defined() && running_var.defined() &&
+      !sym::wants_node(input, running_mean, running_var, num_batches_tracked, weight, bias)) {
+    return batch_norm_in_training(input, {running_mean, running_var, num_batches_tracked}, weight,
+                                  bias, momentum, eps);
+  }
+  // A graph holds `batch_norm`, which takes no count, so there the counting is separate.
   const bool averages = counts && !momentum;
   const Tensor mean = averages ? running_mean.copy() : running_mean;
   const Tensor variance = averages ? running_var.copy() : running_var;

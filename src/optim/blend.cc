@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/element.h"
 #include "core/fail.h"
 #include "engine/host.h"
 #include "operator/update/update.h"
@@ -9,6 +10,7 @@
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
+#include "plait/ops/manipulation.h"
 #include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
 
@@ -33,9 +35,11 @@ void check_alike(const TensorList& own, const TensorList& given) {
 void add_blend(TensorList& inputs, const Tensor& target, const Tensor& values, const Tensor& step) {
   const AxisOrder order = is_dense(target) ? row_major() : memory_order(target);
   const Tensor moved = values.to(target.device());
-  const bool lies_alike = moved.dtype() == target.dtype() && is_dense(moved, order);
-  inputs.insert(inputs.end(),
-                {target, lies_alike ? moved : copy_as(moved, target.dtype(), order), step});
+  // Rounding the values to a 16-bit target's dtype here would lose a small difference from it.
+  const DType dtype =
+      moved.dtype() == target.dtype() ? target.dtype() : compute_dtype(target.dtype());
+  const bool lies_alike = moved.dtype() == dtype && is_dense(moved, order);
+  inputs.insert(inputs.end(), {target, lies_alike ? moved : copy_as(moved, dtype, order), step});
 }
 
 std::optional<double> checked_decay(std::optional<double> decay) {
@@ -51,6 +55,8 @@ void update_averages(const TensorList& own, const TensorList& given, std::size_t
   const Tensor before = count.astype(float64).reshape({1});
   const Tensor weight =
       checked_decay(decay) ? where(before == 0, ones_like(before), 1 - *decay) : 1 / (before + 1);
+  // No optimizer's rounding stream is negative, so the average's noise is not the weights'.
+  const Tensor settings = concat({weight, -1 - before});
   const auto is_averaged = [&](std::size_t i) {
     return i < averaged && is_floating(own[i].dtype());
   };
@@ -64,7 +70,7 @@ void update_averages(const TensorList& own, const TensorList& given, std::size_t
         std::ranges::find(updates, device, [](const TensorList& each) { return each[0].device(); });
     add_blend(found != updates.end()
                   ? *found
-                  : updates.emplace_back(TensorList{weight.to(device), Tensor()}),
+                  : updates.emplace_back(TensorList{settings.to(device), Tensor()}),
               own[i], given[i], device == count.device() ? std::exchange(uncounted, {}) : Tensor());
   }
   const engine::Uninterruptible all_or_nothing;

@@ -159,12 +159,13 @@ ParamGroup::State ParamGroup::placed_state(std::size_t index) {
   const Tensor& parameter = params_[index];
   const std::size_t used = rule_.moments_used(values_);
   State state = states_[index];
-  if (state.step.defined()) {
-    if (state.step.device() != parameter.device()) {
-      state.step.set_data(state.step.to(parameter.device()));
-    }
-  } else if (used > 0) {
+  // Without moments, the count only keys the rounding of a 16-bit parameter. It starts again with
+  // the first moment, whose first update is not damped.
+  const bool starts_moments = used > 0 && !state.moments[0].defined();
+  if (starts_moments || (!state.step.defined() && is_half(parameter.dtype()))) {
     state.step = deferred_zeros({}, int64, parameter.device());
+  } else if (state.step.defined() && state.step.device() != parameter.device()) {
+    state.step.set_data(state.step.to(parameter.device()));
   }
   for (std::size_t i = 0; i < state.moments.size(); ++i) {
     Tensor& moment = state.moments[i];

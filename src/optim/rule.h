@@ -49,7 +49,8 @@ struct Rule {
   std::string_view name;
   std::span<const HyperparameterSpec> hyperparameters;
   std::span<const std::string_view> moments;
-  /// How many of the moments these hyperparameters use. With none there is no step count either.
+  /// How many of the moments these hyperparameters use. With none, only a 16-bit parameter has a
+  /// step count.
   std::size_t (*moments_used)(Values values);
   /// Throws if a new group's hyperparameters do not go together. It may be null.
   void (*check_new_group)(Values values);

@@ -66,8 +66,9 @@ class Optimizer::Step {
     const AutocastMode full_precision(std::nullopt);
     for (std::size_t i = 0; i < updates_.size(); ++i) {
       const std::span<const Tensor> inputs = updates_[i];
-      TensorList copies = {ones({1}, {.dtype = float64, .device = device_of(updates_[i])}),
-                           inputs[1]};
+      TensorList copies = {
+          ones({blend::kHyperparameterCount}, {.dtype = float64, .device = device_of(updates_[i])}),
+          inputs[1]};
       const std::size_t length = kRecordHeader + rule_.moments.size();
       for (std::size_t first = kUpdateHeader; first < inputs.size(); first += length) {
         const std::span<const Tensor> record = inputs.subspan(first, length);

@@ -27,6 +27,15 @@ def value_and_gradient(function, device, values, *others):
         (F.hardswish, [-INF, -3, 3, 1e30], [0, 0, 3, 1e30], [0, 0, 1, 1]),
         (F.elu, [-INF, -1e-10, 0, 1e30], [-1, -1e-10, 0, 1e30], [0, 1, 1, 1]),
         (F.mish, [-1e30, 0, 19, 1e30], [0, 0, 19, 1e30], [0, 0.6, 1, 1]),
+        *(
+            (
+                function,
+                [-3e38, -1e20, 1e-30, 1e20, 3e38],
+                [0, 0, 5e-31, 1e20, 3e38],
+                [0, 0, 0.5, 1, 1],
+            )
+            for function in (F.gelu, lambda x: F.gelu(x, approximate="tanh"), F.silu)
+        ),
         (F.logsigmoid, [-1e30, 0, INF], [-1e30, -np.log(2), 0], [1, 0.5, 0]),
         (F.softsign, [-1e30, 0, 1e6], [-1, 0, 1 - 1e-6], [0, 1, 1e-12]),
     ],

@@ -52,7 +52,8 @@ def assert_follows(params, optimizer, references, steps=4, before_step=lambda st
             expected.append(rule.step(wide(p), wide(p.grad)))
         optimizer.step()
         for p, values in zip(params, expected, strict=True):
-            tolerance = {plait.float16: 6e-4, plait.bfloat16: 5e-3}.get(p.dtype, 1e-6)
+            # A 16-bit weight may round to either neighbour.
+            tolerance = {plait.float16: 1e-3, plait.bfloat16: 8e-3}.get(p.dtype, 1e-6)
             np.testing.assert_allclose(wide(p), values, rtol=tolerance, atol=2e-6)
 
 

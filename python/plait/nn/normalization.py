@@ -16,7 +16,7 @@ class BatchNorm(Layer):
 
     Training normalises each channel by the batch's statistics, and moves the running ones towards
     them by `momentum`. Evaluation uses the running ones, if they are tracked. With `momentum=None`
-    they are plain averages over all batches, and each training call waits to read the count.
+    they are plain averages over all batches. A batch that overflows changes none of them.
     """
 
     _settings = ("num_features", "eps", "momentum", "affine", "track_running_stats")

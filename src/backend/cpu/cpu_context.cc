@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "backend/cpu/openmp_team.h"
 #include "backend/cpu/platform.h"
 #include "backend/cpu/threads.h"
 #include "core/fail.h"
@@ -54,6 +55,7 @@ class CpuContext final : public DeviceContext {
   }
 
   void launch(const Launch& launch) override {
+    const FullTeams full_teams;
     const KernelScope scope(launch.threads, pool);
     launch.call();
   }

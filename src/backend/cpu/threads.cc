@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "backend/cpu/cpu_quota.h"
+#include "backend/cpu/openmp_team.h"
 #include "core/fail.h"
 #include "plait/runtime.h"
 
@@ -21,7 +22,8 @@ namespace {
 
 int available_threads() {
   const int affinity = omp_get_num_procs();
-  return std::min(affinity, cpu::cgroup_cpu_quota().value_or(affinity));
+  const int limit = omp_get_max_active_levels() == 0 ? 1 : omp_get_thread_limit();
+  return std::min({affinity, cpu::cgroup_cpu_quota().value_or(affinity), limit});
 }
 
 /// The number at the start of a variable, or 0.
@@ -70,17 +72,18 @@ void set_num_threads(std::int64_t count) {
 
 namespace cpu {
 
+// The caller's limits apply here too, so that a result is the same whichever thread computes it.
 ThreadShare claim_threads(int index) {
   const std::uint64_t bit = std::uint64_t{1} << index;
   std::uint64_t in_use = devices_in_use.load(std::memory_order_relaxed);
-  if (in_use == bit) return {.threads = thread_budget(), .devices = 1};
+  if (in_use == bit) return {.threads = granted_threads(thread_budget()), .devices = 1};
   in_use = devices_in_use.fetch_or(bit) | bit;
   const int devices = std::popcount(in_use);
-  return {.threads = std::max(1, thread_budget() / devices), .devices = devices};
+  return {.threads = granted_threads(std::max(1, thread_budget() / devices)), .devices = devices};
 }
 
 KernelScope::KernelScope(int threads, engine::MemoryPool& pool)
-    : previous_threads_(omp_get_max_threads()), threads_(threads) {
+    : previous_threads_(omp_get_max_threads()), threads_(granted_threads(threads)) {
   scratch_pool = &pool;
   if (threads_ != previous_threads_) omp_set_num_threads(threads_);
 }

@@ -2,6 +2,8 @@
 // oneDNN, and unfolded patches. The first two are for the processors and shapes on which they beat
 // oneDNN, and the last takes everything.
 
+#include <algorithm>
+
 #include "backend/cpu/onednn.h"
 #include "operator/convolution/convolution.h"
 #include "operator/convolution/direct_cpu.h"
@@ -82,9 +84,11 @@ std::int64_t workspace(const KernelCall& call) {
   const ConvolutionGeometry geometry = geometry_of(kPass, call, call.attributes);
   if (geometry.has_empty_array()) return 0;
   if (suits_tuned_code(call, geometry)) {
-    for (const auto tuned : {winograd::workspace, direct::workspace, onednn::workspace}) {
-      if (const std::optional<std::int64_t> bytes = tuned(kPass, geometry)) return *bytes;
-    }
+    // The direct algorithm takes over what Winograd's refuses for its values, such as a mask.
+    const auto own =
+        std::max(winograd::workspace(kPass, geometry), direct::workspace(kPass, geometry));
+    if (own) return *own;
+    if (const auto bytes = onednn::workspace(kPass, geometry)) return *bytes;
   }
   return unfolded::workspace(kPass, geometry, call.outputs[0].dtype);
 }

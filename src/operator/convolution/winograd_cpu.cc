@@ -41,6 +41,29 @@ bool suits(const ConvolutionGeometry& geometry) {
          square_count(geometry) >= kFewestSquares && widest_tile() > 0;
 }
 
+/// True if some channel's filters are all 0 at one tap, but not at every tap. An ordinary weight
+/// costs one comparison for each channel and tap.
+bool has_masked_tap(const Filters& filters) {
+  for (std::int64_t channel = 0; channel < filters.produced; ++channel) {
+    const auto is_zero = [&](std::int64_t tap) {
+      const float* first =
+          filters.weight + channel * filters.produced_step + tap * filters.tap_step;
+      for (std::int64_t i = 0; i < filters.depth; ++i) {
+        if (first[i * filters.depth_step] != 0) return false;
+      }
+      return true;
+    };
+    const std::int64_t zero_taps = std::ranges::count_if(kTaps, is_zero);
+    if (zero_taps > 0 && zero_taps < std::ssize(kTaps)) return true;
+  }
+  return false;
+}
+
+bool is_masked(const ConvolutionGeometry& geometry, const float* weight) {
+  return has_masked_tap(Filters::forward(geometry, weight)) ||
+         has_masked_tap(Filters::backward(geometry, weight));
+}
+
 /// Finds the pixels of each square, in the input and in the output.
 class Squares {
  public:
@@ -288,15 +311,17 @@ ConvolutionGeometry reversed(const ConvolutionGeometry& geometry) {
 
 bool convolve(const ConvolutionGeometry& geometry, const float* input, const float* weight,
               const float* bias, float* output, const BoundFormula* epilogue) {
-  return suits(geometry) && Correlation(geometry, Filters::forward(geometry, weight), kTaps)
-                                .run(input, bias, output, epilogue);
+  return suits(geometry) && !is_masked(geometry, weight) &&
+         Correlation(geometry, Filters::forward(geometry, weight), kTaps)
+             .run(input, bias, output, epilogue);
 }
 
 bool input_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
                     const float* weight, float* input_grad, const BoundFormula* epilogue) {
   const ConvolutionGeometry backward = reversed(geometry);
-  return suits(backward) && Correlation(backward, Filters::backward(geometry, weight), kFlippedTaps)
-                                .run(output_grad, nullptr, input_grad, epilogue);
+  return suits(backward) && !is_masked(geometry, weight) &&
+         Correlation(backward, Filters::backward(geometry, weight), kFlippedTaps)
+             .run(output_grad, nullptr, input_grad, epilogue);
 }
 
 bool weight_gradient(const ConvolutionGeometry& geometry, const float* output_grad,

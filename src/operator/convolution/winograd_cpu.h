@@ -12,7 +12,9 @@
 /// It takes one group with a 3x3 kernel, no stride or dilation, and channels that fill whole
 /// panels. No array may be empty. Each function returns false for any other geometry. It also does
 /// so if a result is not finite, since the transforms subtract, which would turn an infinity into
-/// NaN.
+/// NaN. `convolve` and `input_gradient` also refuse a masked weight, which is 0 at some tap for all
+/// the filters of an input or output channel: the pixel under that tap would cancel only up to
+/// rounding, and a causal model could see its future.
 namespace plait::cpu::winograd {
 
 /// `bias` and `epilogue` may be null. The latter works in place on the result.

@@ -29,14 +29,17 @@ const Elementwise kGelu("gelu", kFloating,
 // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and keeps its precision in the negative tail.
 constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715 * kGeluLinear;
-Expr gelu_gate(X x) { return sigmoid(x * (kGeluLinear + kGeluCubic * (x * x))); }
+Expr gelu_gate(X x, X square) { return sigmoid(x * (kGeluLinear + kGeluCubic * square)); }
+// The gate is exactly 0 or 1 long before this. An infinite square times its slope would be NaN.
+constexpr double kGeluLargestSquare = 1e4;
 
 // The automatic derivative takes a third more steps.
 const Elementwise kGeluTanh(
-    "gelu_tanh", kFloating, [](X x) { return x * gelu_gate(x); },
+    "gelu_tanh", kFloating, [](X x) { return x * gelu_gate(x, x * x); },
     [](X x, X, X g) {
-      const Expr gate = gelu_gate(x);
-      return g * (gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * (x * x)));
+      const Expr square = minimum(x * x, kGeluLargestSquare);
+      const Expr gate = gelu_gate(x, square);
+      return g * (gate + gate * (1 - gate) * x * (kGeluLinear + 3 * kGeluCubic * square));
     });
 
 const Elementwise kSilu("silu", kFloating, [](X x) { return x * sigmoid(x); });

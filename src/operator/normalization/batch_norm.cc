@@ -2,7 +2,6 @@
 
 #include "core/element.h"
 #include "core/fail.h"
-#include "plait/autograd.h"
 #include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
@@ -67,34 +66,6 @@ TensorList composed_batch_norm(Inputs inputs, const Attributes& attributes) {
                                 attributes.as<BatchNormAttrs>().eps, {input.shape(1)});
 }
 
-void infer_running_statistics(Inference& call) {
-  check_momentum(call.attrs<RunningStatisticsAttrs>().momentum);
-  const Shape channels = {call.shape(0)[0]};
-  call.require_layout(0);
-  for (const int index : {1, 2}) {
-    if (call.shape(index) != channels) {
-      fail(ErrorKind::kValue, "the running statistics must have the shape {}, not {}", channels,
-           call.shape(index));
-    }
-    if (compute_dtype(call.dtype(index)) != call.dtype(0)) {
-      fail(ErrorKind::kType,
-           "{} running statistics cannot follow a {} batch; convert one with "
-           "astype",
-           call.dtype(index), call.dtype(0));
-    }
-    call.require_layout(index);
-    call.mutate(index);
-  }
-}
-
-// It is apart from `batch_norm` so that recomputing that never repeats the write.
-const Operator kUpdateRunningStatistics({
-    .name = "batch_norm_update",
-    .infer = infer_running_statistics,
-    .cpu = {.run = cpu::update_running_statistics_kernel, .widens_halves = true},
-    .skips_on_failure = true,
-});
-
 Tensor untracked(const Tensor& x) { return x.requires_grad() ? x.detach() : x; }
 
 }  // namespace
@@ -120,6 +91,16 @@ const Operator kBatchNorm({
     .composed = composed_batch_norm,
 });
 
+Tensor batch_norm_in_training(const Tensor& input, const RunningStatistics& running,
+                              const Tensor& weight, const Tensor& bias,
+                              std::optional<double> momentum, double eps) {
+  const Outputs outputs =
+      invoke(kBatchNorm, {input, weight, bias, {}, {}, {}}, BatchNormAttrs{eps});
+  if (running.mean.defined())
+    update_running_statistics(outputs[1], running, {momentum, values_per_channel(input.shape())});
+  return outputs[0];
+}
+
 Tensor nn::functional::batch_norm(const Tensor& input, const Tensor& running_mean,
                                   const Tensor& running_var, const Tensor& weight,
                                   const Tensor& bias, bool training, double momentum, double eps) {
@@ -129,8 +110,9 @@ Tensor nn::functional::batch_norm(const Tensor& input, const Tensor& running_mea
       "bias=None, training=False, momentum=0.1, eps=1e-5)",
       "Normalises each channel of an (N, C, ...) input.\n\n"
       "In training it uses the batch's statistics, and moves the running ones, if given, towards "
-      "them by `momentum`. An empty or failed batch leaves them alone. Otherwise it uses the "
-      "running ones. Beside a 16-bit input, the other tensors may be float32.",
+      "them by `momentum`. A batch that is empty, failed or not finite leaves them alone. "
+      "Otherwise it uses the running ones. Beside a 16-bit input, the other tensors may be "
+      "float32.",
       input, running_mean, running_var, weight, bias, training, momentum, eps);
   const bool has_running = running_mean.defined();
   if (has_running != running_var.defined()) {
@@ -145,14 +127,7 @@ Tensor nn::functional::batch_norm(const Tensor& input, const Tensor& running_mea
                   {input, weight, bias, untracked(running_mean), untracked(running_var), {}},
                   BatchNormAttrs{eps})[0];
   }
-  const Outputs outputs =
-      invoke(kBatchNorm, {input, weight, bias, {}, {}, {}}, BatchNormAttrs{eps});
-  if (has_running) {
-    const NoGrad no_grad;
-    invoke(kUpdateRunningStatistics, {outputs[1], running_mean, running_var},
-           RunningStatisticsAttrs{momentum, values_per_channel(input.shape())});
-  }
-  return outputs[0];
+  return batch_norm_in_training(input, {running_mean, running_var}, weight, bias, momentum, eps);
 }
 
 }  // namespace plait

@@ -250,19 +250,4 @@ __global__ void __launch_bounds__(kTileThreads, 3)
       });
 }
 
-template <class Real, class Mean, class Variance>
-__global__ void update_running_statistics(Gate gate, i64 channels, const Moments<Real>* moments,
-                                          double momentum, double unbiasing, Mean* mean,
-                                          Variance* variance) {
-  if (is_shut(gate)) return;
-  const auto moved = [&](auto running, double batch) {
-    return convert<decltype(running)>((1 - momentum) * convert<double>(running) + momentum * batch);
-  };
-  for (i64 channel = thread_index(); channel < channels; channel += thread_count()) {
-    const Moments<Real> own = moments[channel];
-    mean[channel] = moved(mean[channel], static_cast<double>(own.mean) + own.remainder);
-    variance[channel] = moved(variance[channel], own.variance * unbiasing);
-  }
-}
-
 }  // namespace plait::cuda

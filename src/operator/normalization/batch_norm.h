@@ -2,6 +2,7 @@
 
 #include "operator/normalization/moments.h"
 #include "operator/normalization/normalization.h"
+#include "operator/normalization/running_statistics.h"
 #include "plait/extension/kernel.h"
 
 /// The input, the result and their gradients are `(N, C, ...)` in one floating dtype, dense and
@@ -35,14 +36,6 @@ struct BatchNormBackwardAttrs {
   bool operator==(const BatchNormBackwardAttrs&) const = default;
 };
 
-struct RunningStatisticsAttrs {
-  double momentum;
-  /// The number of values that each channel had in the batch. It is not 1.
-  Dim count;
-
-  bool operator==(const RunningStatisticsAttrs&) const = default;
-};
-
 extern const Operator kBatchNorm;
 extern const Operator kBatchNormBackward;
 
@@ -52,6 +45,11 @@ inline constexpr Fusions kBatchNormFusions = {
     .with_relu = [](const Attributes& attributes) -> Attributes {
       return BatchNormAttrs{.eps = attributes.as<BatchNormAttrs>().eps, .relu = true};
     }};
+
+/// `functional::batch_norm` in training, which can also count the batch. Graphs cannot record it.
+Tensor batch_norm_in_training(const Tensor& input, const RunningStatistics& running,
+                              const Tensor& weight, const Tensor& bias,
+                              std::optional<double> momentum, double eps);
 
 namespace cpu {
 
@@ -69,11 +67,6 @@ void batch_norm_kernel(const KernelCall& call);
 /// With `relu`, the kernel takes the optional bias too, and works out again where the ReLU gave 0.
 /// A GPU's kernel takes the ReLU's result instead.
 void batch_norm_backward_kernel(const KernelCall& call);
-
-/// Inputs: the moments, then the running mean and variance, which it updates. Their dtypes are
-/// the moments' or, if that is float32, 16-bit. Each becomes `(1 - momentum) * old + momentum *
-/// new`, with the new variance scaled by `count / (count - 1)`. A count of 0 changes nothing.
-void update_running_statistics_kernel(const KernelCall& call);
 
 }  // namespace cpu
 }  // namespace plait

@@ -324,22 +324,5 @@ void cpu::batch_norm_backward_kernel(const KernelCall& call) {
   HWY_DYNAMIC_DISPATCH(run_batch_norm_backward)(call);
 }
 
-void cpu::update_running_statistics_kernel(const KernelCall& call) {
-  const auto& attrs = call.attrs<RunningStatisticsAttrs>();
-  const auto count = static_cast<double>(attrs.count.value());
-  if (count == 0) return;
-  visit_float(call.inputs[0].dtype, [&]<class T>() {
-    const auto move = [&](T& running, double batch) {
-      running = static_cast<T>((1 - attrs.momentum) * running + attrs.momentum * batch);
-    };
-    const auto* moments = call.inputs[0].data<Moments<T>>();
-    for (std::int64_t c = 0; c < call.inputs[0].size(0); ++c) {
-      move(call.inputs[1].data<T>()[c],
-           static_cast<double>(moments[c].mean) + moments[c].remainder);
-      move(call.inputs[2].data<T>()[c], moments[c].variance * (count / (count - 1)));
-    }
-  });
-}
-
 }  // namespace plait
 #endif

@@ -75,20 +75,6 @@ class Passes {
   Scratch memory_;
 };
 
-void update_running_statistics(const KernelCall& call) {
-  const auto& attrs = call.attrs<RunningStatisticsAttrs>();
-  const auto count = static_cast<double>(attrs.count.value());
-  if (count == 0) return;
-  const Buffer& moments = call.inputs[0];
-  const Buffer& mean = call.inputs[1];
-  const Buffer& variance = call.inputs[2];
-  launch(kFile,
-         fmt::format("update_running_statistics<{}, {}, {}>", type_name(moments.dtype),
-                     type_name(mean.dtype), type_name(variance.dtype)),
-         striding_over(mean.numel()), current_gate(), mean.numel(), moments.address, attrs.momentum,
-         count / (count - 1), mean.address, variance.address);
-}
-
 void batch_norm(const KernelCall& call) {
   const auto [eps, relu] = call.attrs<BatchNormAttrs>();
   const Buffer& x = call.inputs[0];
@@ -125,8 +111,6 @@ const KernelRegistration kBackward(
     DeviceType::kCuda, {"batch_norm_backward"},
     {.run = batch_norm_backward,
      .fusions = {.relu_result_input = NormalizationBackwardInput::kReluResult}});
-const KernelRegistration kUpdate(DeviceType::kCuda, {"batch_norm_update"},
-                                 {.run = update_running_statistics});
 
 }  // namespace
 }  // namespace plait::cuda

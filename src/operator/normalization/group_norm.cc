@@ -4,9 +4,11 @@
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/widened_float.h"
 #include "operator/normalization/normalization.h"
+#include "operator/normalization/running_statistics.h"
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
 #include "plait/nn/functional/normalization.h"
+#include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
@@ -46,11 +48,13 @@ void follow_instances(const Tensor& input, const Tensor& running_mean, const Ten
   if (input.size().matches(0)) return;
   const NoGrad no_grad;
   const Tensor values = flatten(widened_float(input), 2);
-  const auto follow = [&](const Tensor& running, const Tensor& of_samples) {
-    running.assign(kScaleAndShift(running, 1 - momentum, mean(of_samples, 0) * momentum));
+  const auto moved = [&](const Tensor& running, const Tensor& of_samples) {
+    return kScaleAndShift(running, 1 - momentum, mean(of_samples, 0) * momentum);
   };
-  follow(running_mean, mean(values, 2));
-  follow(running_var, var(values, 2, false, 1));
+  const Tensor new_mean = moved(running_mean, mean(values, 2));
+  const Tensor new_variance = moved(running_var, var(values, 2, false, 1));
+  update_running_statistics(stack({new_mean, zeros_like(new_mean), new_variance}, 1),
+                            {running_mean, running_var}, {.momentum = 1, .count = {}});
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ enum Hyperparameter : unsigned char {
   kMaximize,
   kHyperparameterCount,
 };
-/// The momentum buffer. It and the step count may be left out together.
+/// The momentum buffer. It may be left out, and then so may the step count.
 inline constexpr int kMoments = 1;
 }  // namespace sgd
 
@@ -66,5 +66,16 @@ enum Hyperparameter : unsigned char {
 /// The sum of the gradient's squares.
 inline constexpr int kMoments = 1;
 }  // namespace adagrad
+
+namespace blend {
+enum Hyperparameter : unsigned char {
+  /// How far each parameter moves, from 0 to 1.
+  kWeight,
+  /// A whole number that keys the rounding of 16-bit parameters, beside their step counts. If a
+  /// record has no step count, it must change with every call.
+  kRoundingStream,
+  kHyperparameterCount,
+};
+}  // namespace blend
 
 }  // namespace plait

@@ -1,7 +1,8 @@
 // The elementwise update rules, for both devices.
 //
 // Highway compiles it once for each target, so it has no include guard and no namespace. A driver
-// includes it after hyperparameters.cuh, in a namespace that has `pow` and `sqrt` for doubles.
+// includes it after hyperparameters.cuh and stochastic_rounding.cuh, in a namespace that has `pow`
+// and `sqrt` for doubles.
 //
 // A rule is one parameter's update, in `Real` arithmetic:
 //
@@ -21,7 +22,20 @@ struct RuleInputs {
   long* step;
   /// How many moments the record has, counted from the first.
   int moments;
+  /// True if the parameter is 16-bit, and so is rounded stochastically.
+  bool is_half;
 };
+
+/// The key with which this step rounds a 16-bit parameter. Call it before `begin`.
+template <class Rule>
+unsigned rounding_key(const RuleInputs& given) {
+  const long step = given.step != nullptr ? *given.step : 0;
+  if constexpr (requires { Rule::rounding_stream(given); }) {
+    return stochastic::key_of(step, Rule::rounding_stream(given));
+  } else {
+    return stochastic::key_of(step);
+  }
+}
 
 /// The gradient as most rules take it: scaled, negated to maximize, and with weight decay added.
 template <class Real>
@@ -55,7 +69,8 @@ struct SgdRule {
   static SgdRule begin(const RuleInputs& given) {
     const double* h = given.hyperparameters;
     const double momentum = given.step != nullptr ? h[sgd::kMomentum] : 0;
-    const bool is_damped = momentum != 0 && (*given.step)++ > 0;
+    const bool counts = momentum != 0 || (given.is_half && given.step != nullptr);
+    const bool is_damped = counts && (*given.step)++ > 0;
     return {.gradient =
                 GradientFactors<Real>::from(given.scale, h[sgd::kMaximize], h[sgd::kWeightDecay]),
             .lr = static_cast<Real>(h[sgd::kLr]),
@@ -218,9 +233,13 @@ struct BlendRule {
   static constexpr int kMoments = 0;
   static bool may_flush_subnormals(const double* /*hyperparameters*/) { return false; }
 
+  static long rounding_stream(const RuleInputs& given) {
+    return static_cast<long>(given.hyperparameters[blend::kRoundingStream]);
+  }
+
   static BlendRule begin(const RuleInputs& given) {
     if (given.step != nullptr) ++*given.step;
-    const double weight = given.hyperparameters[0];
+    const double weight = given.hyperparameters[blend::kWeight];
     return {.weight = static_cast<Real>(weight), .copies = weight == 1};
   }
 

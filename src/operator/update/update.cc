@@ -24,7 +24,10 @@ void infer_record(Inference& call, int first, int moments, int required) {
       is_dense(call.input(first)) ? row_major() : memory_order(call.input(first));
   call.require_layout(first, order);
   call.mutate(first);
-  expect(call, first + 1, "a gradient", dtype, shape);
+  const bool is_blend = moments == 0;
+  const bool is_wide =
+      is_blend && call.has_input(first + 1) && call.dtype(first + 1) == compute_dtype(dtype);
+  expect(call, first + 1, "a gradient", is_wide ? compute_dtype(dtype) : dtype, shape);
   call.require_layout(first + 1, order);
   if (required > 0 || call.has_input(first + 2) ||
       (moments > 0 && call.has_input(first + kRecordHeader))) {
@@ -92,7 +95,7 @@ const Operator kAdagradUpdate({
 
 const Operator kBlendUpdate({
     .name = "blend_update",
-    .infer = [](Inference& call) { infer_update(call, 1, 0, 0); },
+    .infer = [](Inference& call) { infer_update(call, blend::kHyperparameterCount, 0, 0); },
     .cpu = {.run = cpu::blend_update_kernel},
     .skips_on_failure = true,
 });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/stochastic_rounding.cuh"
 #include "operator/update/batch.cuh"
 
 /// Runs the rules of rules.cuh on a GPU, in two launches. The first advances the step counts and
@@ -13,6 +14,7 @@ namespace plait::cuda {
 template <class Step>
 struct alignas(StepStorage) Plan {
   bool is_skipped;
+  unsigned rounding_key;
   Step step;
 };
 
@@ -20,20 +22,23 @@ struct alignas(StepStorage) Plan {
 template <class Step>
 __global__ void begin_steps(const __grid_constant__ UpdateBatch batch,
                             const double* hyperparameters, const double* scale_address,
-                            const __grid_constant__ Gate gate, StepStorage* plans) {
+                            const __grid_constant__ Gate gate, bool is_half, StepStorage* plans) {
   static_assert(sizeof(Plan<Step>) <= sizeof(StepStorage));
   const double scale = scale_address != nullptr ? *scale_address : 1;
-  Plan<Step> plan = {.is_skipped = scale == 0 || !isfinite(scale) || is_shut(gate), .step = {}};
+  Plan<Step> plan = {
+      .is_skipped = scale == 0 || !isfinite(scale) || is_shut(gate), .rounding_key = 0, .step = {}};
   if (!plan.is_skipped) {
     const UpdateRecord& record = batch.records[threadIdx.x];
     int moments = 0;
     while (moments < kMostMoments && record.moments[moments] != nullptr) ++moments;
-    plan.step = Step::begin({hyperparameters, scale, record.step, moments});
+    const RuleInputs given = {hyperparameters, scale, record.step, moments, is_half};
+    plan.rounding_key = rounding_key<Step>(given);
+    plan.step = Step::begin(given);
   }
   *reinterpret_cast<Plan<Step>*>(plans + threadIdx.x) = plan;
 }
 
-template <class Step, class T>
+template <class Step, class T, class Gradient>
 __global__ void __launch_bounds__(kBatchThreads)
     apply_steps(const __grid_constant__ UpdateBatch batch, const StepStorage* plans) {
   using Real = Wide<T>;
@@ -43,7 +48,7 @@ __global__ void __launch_bounds__(kBatchThreads)
   const Step& step = plan.step;
   const UpdateRecord& record = batch.records[chunk.record];
   T* parameter = static_cast<T*>(record.parameter) + chunk.start;
-  const T* gradient = static_cast<const T*>(record.gradient) + chunk.start;
+  const Gradient* gradient = static_cast<const Gradient*>(record.gradient) + chunk.start;
   const auto moment = [&](int k) { return static_cast<Real*>(record.moments[k]) + chunk.start; };
   const auto is_used = [&](int k) { return k < Step::kMoments && step.uses(k); };
   const bool is_aligned = all_hold_packs(parameter, gradient, moment(0), moment(1), moment(2));
@@ -62,6 +67,10 @@ __global__ void __launch_bounds__(kBatchThreads)
 #pragma unroll
       for (int k = 0; k < kMostMoments; ++k) moments[k] = state[k][lane];
       p[lane] = step.updated(p[lane], g[lane], moments);
+      if constexpr (!kIsReal<T>) {
+        p[lane] = stochastic::rounded<kIsSame<T, Float16>>(
+            p[lane], stochastic::noise_at(plan.rounding_key, chunk.start + i + lane));
+      }
 #pragma unroll
       for (int k = 0; k < kMostMoments; ++k) state[k][lane] = moments[k];
     }

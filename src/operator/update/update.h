@@ -23,7 +23,8 @@
 /// Moments are float64 for a float64 parameter and otherwise float32, and so is the arithmetic. The
 /// parameter, gradient and moments of a record are dense in one order, so they can be walked as
 /// flat arrays, and may be empty. A kernel may treat subnormal numbers as zero, where its rule
-/// allows that.
+/// allows that. A 16-bit parameter is rounded stochastically, keyed by its step count and each
+/// element's place in memory.
 namespace plait {
 
 inline constexpr int kUpdateHeader = 2;
@@ -33,8 +34,8 @@ void sgd_update(const TensorList& inputs);
 void adam_update(const TensorList& inputs);
 void rmsprop_update(const TensorList& inputs);
 void adagrad_update(const TensorList& inputs);
-/// Moves each parameter towards the values in the place of its gradient. Its one hyperparameter is
-/// how far, it has no moments, and a step count may be left out.
+/// Moves each parameter towards the values in the place of its gradient. Beside a 16-bit
+/// parameter they may be float32. It has no moments, and a step count may be left out.
 void blend_update(const TensorList& inputs);
 
 /// A gradient scale that has failed if any of `guarded` has: `scale`, or 1 if that is undefined.

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/flush_subnormals.h"
 #include "core/element.h"
+#include "core/stochastic_rounding.cuh"
 #include "operator/update/blocks.h"
 #include "operator/update/update.h"
 
@@ -96,19 +97,28 @@ HWY_INLINE void apply(const Rule rule, T* parameter, const T* gradient, const Bu
 
 template <class T, class Rule>
 HWY_FLATTEN void update_block(const Rule& rule, const Buffer* record, const Blocks::Block& block) {
-  T* parameter = record[0].data<T>() + block.start;
-  const T* gradient = record[1].data<T>() + block.start;
-  if constexpr (std::is_floating_point_v<T>) {
-    apply(rule, parameter, gradient, record, block);
+  apply(rule, record[0].data<T>() + block.start, record[1].data<T>() + block.start, record, block);
+}
+
+template <class T, class Rule>
+HWY_FLATTEN void update_half_block(const Rule& rule, unsigned key, const Buffer* record,
+                                   const Blocks::Block& block) {
+  const auto [number, array, start, length] = block;
+  T* parameter = record[0].data<T>() + start;
+  HWY_ALIGN float wide_parameter[Blocks::kLength];
+  HWY_ALIGN float wide_gradient[Blocks::kLength];
+  for (std::int64_t i = 0; i < length; ++i) wide_parameter[i] = parameter[i].widen();
+  const float* gradient = wide_gradient;
+  if (record[1].dtype == float32) {
+    gradient = record[1].data<float>() + start;
   } else {
-    HWY_ALIGN float wide_parameter[Blocks::kLength];
-    HWY_ALIGN float wide_gradient[Blocks::kLength];
-    for (std::int64_t i = 0; i < block.length; ++i) {
-      wide_parameter[i] = parameter[i].widen();
-      wide_gradient[i] = gradient[i].widen();
-    }
-    apply(rule, wide_parameter, wide_gradient, record, block);
-    for (std::int64_t i = 0; i < block.length; ++i) parameter[i] = T::from(wide_parameter[i]);
+    const T* narrow = record[1].data<T>() + start;
+    for (std::int64_t i = 0; i < length; ++i) wide_gradient[i] = narrow[i].widen();
+  }
+  apply(rule, wide_parameter, gradient, record, block);
+  for (std::int64_t i = 0; i < length; ++i) {
+    parameter[i] = T::from(stochastic::rounded<std::is_same_v<T, Float16>>(
+        wide_parameter[i], stochastic::noise_at(key, start + i)));
   }
 }
 
@@ -127,12 +137,14 @@ void update(const KernelCall& call) {
   Blocks blocks;
   for (std::size_t i = 0; i < count; ++i) blocks.add_array(records[i * kRecord].numel());
   std::vector<std::variant<Single, Double>> rules(count);
+  std::vector<unsigned> keys(count);
   for (std::size_t i = 0; i < count; ++i) {
     const Buffer* record = records + i * kRecord;
     int moments = 0;
     while (moments < Single::kMoments && record[kRecordHeader + moments].present()) ++moments;
     std::int64_t* step = record[2].present() ? record[2].data<std::int64_t>() : nullptr;
-    const RuleInputs given = {hyperparameters, scale, step, moments};
+    const RuleInputs given = {hyperparameters, scale, step, moments, is_half(record[0].dtype)};
+    keys[i] = rounding_key<Single>(given);
     if (record[0].dtype == float64) {
       rules[i] = Double::begin(given);
     } else {
@@ -146,9 +158,10 @@ void update(const KernelCall& call) {
     const Buffer* record = records + block.array * kRecord;
     switch (record[0].dtype) {
       case float16:
-        return update_block<Float16>(std::get<Single>(rule), record, block);
+        return update_half_block<Float16>(std::get<Single>(rule), keys[block.array], record, block);
       case bfloat16:
-        return update_block<BFloat16>(std::get<Single>(rule), record, block);
+        return update_half_block<BFloat16>(std::get<Single>(rule), keys[block.array], record,
+                                           block);
       case float32:
         return update_block<float>(std::get<Single>(rule), record, block);
       default:

@@ -25,18 +25,22 @@ struct TypedBatch {
   }
 
   DType dtype;
+  /// Only for updates.
+  DType gradient_dtype;
   Batch batch;
 };
 
-/// Puts `record` in a batch of its dtype that has room, or else in a new one.
+/// Puts `record` in a batch of its dtypes that has room, or else in a new one.
 template <class Batch, class Record>
-void add_to(std::vector<TypedBatch<Batch>>& batches, DType dtype, const Record& record) {
+void add_to(std::vector<TypedBatch<Batch>>& batches, DType dtype, DType gradient_dtype,
+            const Record& record) {
   const auto open = std::find_if(batches.rbegin(), batches.rend(), [&](const auto& each) {
-    return each.dtype == dtype && each.batch.count < Batch::kCapacity;
+    return each.dtype == dtype && each.gradient_dtype == gradient_dtype &&
+           each.batch.count < Batch::kCapacity;
   });
   Batch& batch = open != batches.rend()
                      ? open->batch
-                     : batches.emplace_back(TypedBatch<Batch>{.dtype = dtype, .batch = {}}).batch;
+                     : batches.emplace_back(TypedBatch<Batch>{dtype, gradient_dtype, {}}).batch;
   batch.first_blocks[batch.count + 1] =
       batch.block_count() + ceil_div(record.length, Batch::kChunk);
   batch.records[batch.count++] = record;
@@ -45,7 +49,8 @@ void add_to(std::vector<TypedBatch<Batch>>& batches, DType dtype, const Record& 
 std::vector<TypedBatch<ArrayBatch>> batches_of(std::span<const Buffer> arrays) {
   std::vector<TypedBatch<ArrayBatch>> batches;
   for (const Buffer& array : arrays)
-    add_to(batches, array.dtype, ArrayRecord{.elements = array.address, .length = array.numel()});
+    add_to(batches, array.dtype, array.dtype,
+           ArrayRecord{.elements = array.address, .length = array.numel()});
   return batches;
 }
 
@@ -60,7 +65,7 @@ void update(const KernelCall& call, std::string_view rule, int moments) {
                            .moments = {},
                            .length = inputs[0].numel()};
     for (int k = 0; k < moments; ++k) record.moments[k] = inputs[kRecordHeader + k].address;
-    add_to(batches, inputs[0].dtype, record);
+    add_to(batches, inputs[0].dtype, inputs[1].dtype, record);
   }
   const Gate gate = current_gate();
   const Scratch plans(UpdateBatch::kCapacity * sizeof(StepStorage));
@@ -68,8 +73,10 @@ void update(const KernelCall& call, std::string_view rule, int moments) {
     const std::string step = fmt::format("{}<{}>", rule, type_name(compute_dtype(each.dtype)));
     launch(kUpdateFile, fmt::format("begin_steps<{}>", step),
            {.grid = 1, .block = each.batch.count}, each.batch, call.inputs[0].address,
-           call.inputs[1].address, gate, plans.data<StepStorage>());
-    launch(kUpdateFile, fmt::format("apply_steps<{}, {}>", step, type_name(each.dtype)),
+           call.inputs[1].address, gate, is_half(each.dtype), plans.data<StepStorage>());
+    launch(kUpdateFile,
+           fmt::format("apply_steps<{}, {}, {}>", step, type_name(each.dtype),
+                       type_name(each.gradient_dtype)),
            each.shape(), each.batch, plans.data<StepStorage>());
   }
 }
