@@ -174,7 +174,7 @@ def test_pickle_and_deepcopy(duplicate):
 
 
 def test_numpy_functions_read_tensors():
-    x = plait.asarray([1.0, 3.0], requires_grad=True)
+    x = plait.asarray([1.0, 3.0])
     assert (np.mean(x), np.concatenate([x, x]).tolist()) == (2, [1, 3, 1, 3])
     with pytest.raises(TypeError, match="cannot write"):
         np.copyto(x, 0)

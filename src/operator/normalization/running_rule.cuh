@@ -15,14 +15,16 @@ struct RunningRule {
   }
 
   /// For a 16-bit statistic. It saturates, because a variance easily exceeds float16's range, and
-  /// an infinity would never decay. `stream` tells the mean from the variance.
+  /// an infinity would never decay. `stream` tells the mean from the variance. With no count, the
+  /// key comes from `value` and the batch's variance: a mean of 16-bit inputs repeats too often.
   template <bool kIsFloat16>
-  [[nodiscard]] float narrowed(float value, long channel, int stream) const {
+  [[nodiscard]] float narrowed(float value, float batch_variance, long channel, int stream) const {
+    using namespace stochastic;
     constexpr float kLargest = kIsFloat16 ? 0x1.ffcp15F : 0x1.fep127F;
     const float held = value > kLargest ? kLargest : value < -kLargest ? -kLargest : value;
-    const unsigned key =
-        stochastic::key_of(batches != nullptr ? *batches : stochastic::bits_of(value), stream);
-    return stochastic::rounded<kIsFloat16>(held, stochastic::noise_at(key, channel));
+    const unsigned long step =
+        batches != nullptr ? *batches : bits_of(value) + scrambled(bits_of(batch_variance));
+    return rounded<kIsFloat16>(held, noise_at(key_of(step, stream), channel));
   }
 
   double momentum;

@@ -44,12 +44,15 @@ void infer_update(Inference& call) {
 }
 
 template <class Real>
-void follow(const RunningRule& rule, const Buffer& running, int stream, const auto& batch_at) {
+void follow(const RunningRule& rule, const Moments<Real>* moments, const Buffer& running,
+            int stream, const auto& batch_at) {
   const auto follow_as = [&]<class T>(T* elements) {
     for (std::int64_t c = 0; c < running.numel(); ++c) {
       Real value = rule.moved(convert<Real>(elements[c]), batch_at(c));
-      if constexpr (std::is_class_v<T>)
-        value = rule.narrowed<std::is_same_v<T, Float16>>(static_cast<float>(value), c, stream);
+      if constexpr (std::is_class_v<T>) {
+        value = rule.narrowed<std::is_same_v<T, Float16>>(
+            static_cast<float>(value), static_cast<float>(moments[c].variance), c, stream);
+      }
       elements[c] = convert<T>(value);
     }
   };
@@ -69,8 +72,8 @@ void update(const KernelCall& call, const RunningRule& rule) {
   for (std::int64_t c = 0; c < call.inputs[kMoments].size(0); ++c) {
     if (!fits(mean_at(c)) || !fits(variance_at(c))) return;
   }
-  follow<Real>(rule, call.inputs[kMean], 0, mean_at);
-  follow<Real>(rule, call.inputs[kVariance], 1, variance_at);
+  follow(rule, moments, call.inputs[kMean], 0, mean_at);
+  follow(rule, moments, call.inputs[kVariance], 1, variance_at);
   if (rule.batches != nullptr) ++*rule.batches;
 }
 

@@ -26,7 +26,8 @@ __global__ void update_running_statistics(Gate gate, i64 channels, const Moments
 
   const auto follow = [&]<class T>(T* running, i64 c, double batch, int stream) {
     Real value = rule.moved(convert<Real>(running[c]), batch);
-    if constexpr (!kIsReal<T>) value = rule.narrowed<kIsSame<T, Float16>>(value, c, stream);
+    if constexpr (!kIsReal<T>)
+      value = rule.narrowed<kIsSame<T, Float16>>(value, moments[c].variance, c, stream);
     running[c] = convert<T>(value);
   };
   for (i64 c = threadIdx.x; c < channels; c += blockDim.x) {

@@ -14,8 +14,7 @@ struct RunningStatistics {
   Tensor mean;
   Tensor variance;
   /// An optional int64 scalar, which counts the batches that were taken in. It keys the stochastic
-  /// rounding of 16-bit statistics. Without it the unrounded value does, which changes with the
-  /// batch.
+  /// rounding of 16-bit statistics. Without it the batch's own statistics do.
   Tensor batches = {};
 };
 
