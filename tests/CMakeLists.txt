@@ -5,7 +5,7 @@ file(GLOB_RECURSE tests CONFIGURE_DEPENDS *_test.cc)
 add_executable(plait_tests ${tests})
 target_include_directories(plait_tests PRIVATE .)
 target_compile_options(plait_tests PRIVATE -O0)
-target_link_libraries(plait_tests PRIVATE plait_internal GTest::gmock_main)
+target_link_libraries(plait_tests PRIVATE plait_internal GTest::gmock_main OpenMP::OpenMP_CXX)
 add_test(NAME plait_tests COMMAND plait_tests)
 
 if(TARGET plait_cuda)

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "nn/sync_batch_norm.h"
 #include "operator/normalization/batch_norm.h"
 #include "plait/extension/function.h"
 #include "plait/nn/functional/normalization.h"
@@ -11,10 +12,31 @@
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/collective.h"
 #include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::nn {
+namespace {
+
+/// A graph holds `functional::batch_norm`, which takes no count of batches.
+Tensor batch_norm_in_graph(const Tensor& input, const RunningStatistics& running,
+                           const Tensor& weight, const Tensor& bias, std::optional<double> momentum,
+                           double eps) {
+  const bool averages = running.batches.defined() && !momentum;
+  const Tensor mean = averages ? running.mean.copy() : running.mean;
+  const Tensor variance = averages ? running.variance.copy() : running.variance;
+  Tensor output =
+      functional::batch_norm(input, mean, variance, weight, bias, true, momentum.value_or(1), eps);
+  if (averages) {
+    running.mean += (mean - running.mean) / (running.batches + 1);
+    running.variance += (variance - running.variance) / (running.batches + 1);
+  }
+  if (running.batches.defined()) running.batches += 1;
+  return output;
+}
+
+}  // namespace
 
 Tensor blank_state(std::string_view layer, const Shape& shape, Device device, DType dtype) {
   return naming_errors(layer, [&] {
@@ -71,29 +93,33 @@ Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& run
                         const Tensor& weight, const Tensor& bias, bool training,
                         std::optional<double> momentum, double eps) {
   const bool is_1d = spatial_axes == 1;
-  if (input.ndim() != spatial_axes + 2 && !(is_1d && input.ndim() == 2)) {
+  const bool is_synchronized = spatial_axes == kAcrossRanks;
+  if (is_synchronized && input.ndim() < 2) {
+    fail(ErrorKind::kValue, "SyncBatchNorm: the input must be shaped (N, C, ...); received {}",
+         describe(input));
+  }
+  if (!is_synchronized && input.ndim() != spatial_axes + 2 && !(is_1d && input.ndim() == 2)) {
     const char* batch = spatial_axes == 3 ? "(N, C, D, H, W)" : "(N, C, H, W)";
     fail(ErrorKind::kValue, "BatchNorm{}d: the input must be shaped {}; received {}", spatial_axes,
          is_1d ? "(N, C) or (N, C, L)" : batch, describe(input));
   }
-  const bool counts = training && num_batches_tracked.defined() && !input.size().matches(0);
-  if (counts && running_mean.defined() && running_var.defined() &&
-      !sym::wants_node(input, running_mean, running_var, num_batches_tracked, weight, bias)) {
-    return batch_norm_in_training(input, {running_mean, running_var, num_batches_tracked}, weight,
-                                  bias, momentum, eps);
+  if (!training || running_mean.defined() != running_var.defined()) {
+    return functional::batch_norm(input, running_mean, running_var, weight, bias,
+                                  training || !running_mean.defined(), momentum.value_or(1), eps);
   }
-  // A graph holds `batch_norm`, which takes no count, so there the counting is separate.
-  const bool averages = counts && !momentum;
-  const Tensor mean = averages ? running_mean.copy() : running_mean;
-  const Tensor variance = averages ? running_var.copy() : running_var;
-  Tensor output =
-      functional::batch_norm(input, mean, variance, weight, bias,
-                             training || !running_mean.defined(), momentum.value_or(1), eps);
-  if (averages) {
-    running_mean += (mean - running_mean) / (num_batches_tracked + 1);
-    running_var += (variance - running_var) / (num_batches_tracked + 1);
-  }
-  // Last, so that a refused input is not counted.
+  // An empty share is part of a batch that the other ranks count.
+  const bool counts =
+      num_batches_tracked.defined() && (!input.size().matches(0) || has_other_ranks());
+  RunningStatistics running = {running_mean, running_var, counts ? num_batches_tracked : Tensor()};
+  if (!counts) momentum = momentum.value_or(1);
+  if (sym::wants_node(input, running_mean, running_var, num_batches_tracked, weight, bias))
+    return batch_norm_in_graph(input, running, weight, bias, momentum, eps);
+  if (!has_other_ranks())
+    return batch_norm_in_training(input, running, weight, bias, momentum, eps);
+  if (is_synchronized) return batch_norm_over_ranks(input, running, weight, bias, momentum, eps);
+  // The ranks' counts stay equal, even if one rank's share is empty or overflows.
+  if (counts) running.batches = num_batches_tracked.copy();
+  Tensor output = batch_norm_in_training(input, running, weight, bias, momentum, eps);
   if (counts) num_batches_tracked += 1;
   return output;
 }
