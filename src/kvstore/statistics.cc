@@ -65,9 +65,13 @@ void ChangedStatistics::average(World& world) {
   std::map<std::pair<DeviceType, int>, TensorList> updates;
   for (const Tensor& x : statistics) {
     const std::int64_t begin = std::exchange(end, end + x.size().value());
-    const Tensor values = slice(all, 0, {begin, end}).reshape(x.shape());
+    // With no step count to key it, stochastic rounding would be biased.
+    const Tensor values = slice(all, 0, {begin, end}).reshape(x.shape()).astype(x.dtype());
     TensorList& inputs = updates[{x.device().type(), x.device().index()}];
-    if (inputs.empty()) inputs = {ones({1}, {.dtype = float64, .device = x.device()}), Tensor()};
+    if (inputs.empty()) {
+      inputs = {ones({blend::kHyperparameterCount}, {.dtype = float64, .device = x.device()}),
+                Tensor()};
+    }
     optim::add_blend(inputs, x, values);
   }
   for (const auto& [device, inputs] : updates) blend_update(inputs);

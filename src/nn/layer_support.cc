@@ -5,6 +5,8 @@
 
 #include "core/fail.h"
 #include "nn/sync_batch_norm.h"
+#include "operator/normalization/batch_norm.h"
+#include "plait/extension/function.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/nn/init.h"
 #include "plait/ops/creation.h"
@@ -15,6 +17,26 @@
 #include "tensor/tensor_impl.h"
 
 namespace plait::nn {
+namespace {
+
+/// A graph holds `functional::batch_norm`, which takes no count of batches.
+Tensor batch_norm_in_graph(const Tensor& input, const RunningStatistics& running,
+                           const Tensor& weight, const Tensor& bias, std::optional<double> momentum,
+                           double eps) {
+  const bool averages = running.batches.defined() && !momentum;
+  const Tensor mean = averages ? running.mean.copy() : running.mean;
+  const Tensor variance = averages ? running.variance.copy() : running.variance;
+  Tensor output =
+      functional::batch_norm(input, mean, variance, weight, bias, true, momentum.value_or(1), eps);
+  if (averages) {
+    running.mean += (mean - running.mean) / (running.batches + 1);
+    running.variance += (variance - running.variance) / (running.batches + 1);
+  }
+  if (running.batches.defined()) running.batches += 1;
+  return output;
+}
+
+}  // namespace
 
 Tensor blank_state(std::string_view layer, const Shape& shape, Device device, DType dtype) {
   return naming_errors(layer, [&] {
@@ -81,24 +103,23 @@ Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& run
     fail(ErrorKind::kValue, "BatchNorm{}d: the input must be shaped {}; received {}", spatial_axes,
          is_1d ? "(N, C) or (N, C, L)" : batch, describe(input));
   }
+  if (!training || running_mean.defined() != running_var.defined()) {
+    return functional::batch_norm(input, running_mean, running_var, weight, bias,
+                                  training || !running_mean.defined(), momentum.value_or(1), eps);
+  }
   // An empty share is part of a batch that the other ranks count.
   const bool counts =
-      training && num_batches_tracked.defined() && (!input.size().matches(0) || has_other_ranks());
-  // With no momentum the batch's share depends on the count, which a compiled step cannot read.
-  const bool averages = counts && !momentum;
-  const Tensor mean = averages ? running_mean.copy() : running_mean;
-  const Tensor variance = averages ? running_var.copy() : running_var;
-  const bool spans_ranks = is_synchronized && training && has_other_ranks() && !input.impl().symbol;
-  Tensor output =
-      spans_ranks
-          ? batch_norm_over_ranks(input, mean, variance, weight, bias, momentum.value_or(1), eps)
-          : functional::batch_norm(input, mean, variance, weight, bias,
-                                   training || !running_mean.defined(), momentum.value_or(1), eps);
-  if (averages) {
-    running_mean += (mean - running_mean) / (num_batches_tracked + 1);
-    running_var += (variance - running_var) / (num_batches_tracked + 1);
-  }
-  // Last, so that a refused input is not counted.
+      num_batches_tracked.defined() && (!input.size().matches(0) || has_other_ranks());
+  RunningStatistics running = {running_mean, running_var, counts ? num_batches_tracked : Tensor()};
+  if (!counts) momentum = momentum.value_or(1);
+  if (sym::wants_node(input, running_mean, running_var, num_batches_tracked, weight, bias))
+    return batch_norm_in_graph(input, running, weight, bias, momentum, eps);
+  if (!has_other_ranks())
+    return batch_norm_in_training(input, running, weight, bias, momentum, eps);
+  if (is_synchronized) return batch_norm_over_ranks(input, running, weight, bias, momentum, eps);
+  // The ranks' counts stay equal, even if one rank's share is empty or overflows.
+  if (counts) running.batches = num_batches_tracked.copy();
+  Tensor output = batch_norm_in_training(input, running, weight, bias, momentum, eps);
   if (counts) num_batches_tracked += 1;
   return output;
 }

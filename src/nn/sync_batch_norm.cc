@@ -1,11 +1,11 @@
 #include "nn/sync_batch_norm.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "core/element.h"
 #include "core/fail.h"
 #include "kvstore/statistics.h"
-#include "operator/update/update.h"
-#include "optim/blend.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
@@ -16,11 +16,11 @@
 
 namespace plait::nn {
 
-Tensor batch_norm_over_ranks(const Tensor& input, const Tensor& running_mean,
-                             const Tensor& running_var, const Tensor& weight, const Tensor& bias,
-                             double momentum, double eps) {
+Tensor batch_norm_over_ranks(const Tensor& input, const RunningStatistics& running,
+                             const Tensor& weight, const Tensor& bias,
+                             std::optional<double> momentum, double eps) {
   const Shape channels = {input.shape(1)};
-  for (const Tensor* x : {&running_mean, &running_var, &weight, &bias}) {
+  for (const Tensor* x : {&running.mean, &running.variance, &weight, &bias}) {
     if (x->defined() && x->shape() != channels) {
       fail(ErrorKind::kValue, "SyncBatchNorm: it has {} features; received {}", x->size(),
            describe(input));
@@ -49,14 +49,14 @@ Tensor batch_norm_over_ranks(const Tensor& input, const Tensor& running_mean,
   const Tensor mean = totals[1] / count;
   const Tensor variance = maximum(totals[2] / count - square(mean), 0);
 
-  if (running_mean.defined()) {
+  if (running.mean.defined()) {
     const NoGrad no_grad;
-    // A scale of 0 skips the update, as a failure does.
-    TensorList update = {full({1}, momentum, {.dtype = float64, .device = x.device()}),
-                         all(isfinite(variance)).astype(float64)};
-    optim::add_blend(update, running_mean, mean);
-    optim::add_blend(update, running_var, variance * count / maximum(count - 1, 1));
-    blend_update(update);
+    // NaN skips the update if every rank's share is empty.
+    const Tensor unbiased = where(totals[0] == 0, std::numeric_limits<double>::quiet_NaN(),
+                                  variance * count / maximum(count - 1, 1));
+    const Tensor moments = stack({mean, zeros_like(mean), unbiased}, 1);
+    update_running_statistics(moments.astype(compute_dtype(running.mean.dtype())), running,
+                              {.momentum = momentum, .count = {}});
   }
   const Tensor scale = weight.defined() ? weight * rsqrt(variance + eps) : rsqrt(variance + eps);
   const Tensor scaled = (x - spread(mean)) * spread(scale);
