@@ -59,13 +59,17 @@ class GradScaler {
   /// Copies `state` in, or throws and changes nothing.
   void load_state_dict(const StateDict& state);
 
- private:
-  /// What has happened to an optimizer in this iteration.
+  /// For Plait's own use, as are the two below: what has happened to an optimizer in this
+  /// iteration.
   struct Turn {
     Tensor is_finite;
     bool has_stepped = false;
   };
+  using Turns = std::map<const optim::Optimizer*, Turn>;
+  [[nodiscard]] const Turns& turns() const { return turns_; }
+  void set_turns(Turns turns);
 
+ private:
   /// Runs `step`. If that throws, the optimizer may start its iteration again.
   void take_turn(const optim::Optimizer& optimizer, const std::function<void()>& step);
   [[nodiscard]] Tensor all_finite(const TensorList& gradients) const;
@@ -81,7 +85,7 @@ class GradScaler {
   Tensor growth_interval_;
   /// The hyperparameters of plain SGD at a rate of 1.
   Tensor unit_rate_;
-  std::map<const optim::Optimizer*, Turn> turns_;
+  Turns turns_;
 };
 
 }  // namespace plait::amp

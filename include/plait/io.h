@@ -15,12 +15,13 @@ using Metadata = std::map<std::string, std::string>;
 
 /// Writes tensors of any layout and device. Equal input gives equal bytes, and tensors that share
 /// memory are each written in full. Whatever goes wrong, `path` holds all of the old file or all of
-/// the new one. It copies one tensor at a time, so no other thread should be changing them.
+/// the new one. The tensors are those of one moment: another thread that would change one waits.
 void save(const StateDict& state_dict, const std::filesystem::path& path,
           const Metadata& metadata = {});
 
 /// Reads every tensor onto `device`, each into memory of its own. The file need not be trusted: no
 /// code in it runs, and its sizes are checked against its length before any tensor is allocated.
+/// If it is a checkpoint, its checksum is verified.
 StateDict load(const std::filesystem::path& path, Device device = {});
 
 /// Reads the metadata and none of the tensors.

@@ -6,15 +6,58 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings/binding.h"
+#include "engine/standstill.h"
+#include "nn/pending_load.h"
 #include "tensor/tensor_impl.h"
+#include "tensor/tracer.h"
 
 namespace plait::python {
 namespace {
 
+using Modes =
+    std::vector<std::tuple<std::string, std::function<bool()>, std::function<void(bool)>>>;
+
+/// The optimizer's and the scaler's classes may not be bound yet, so a signature cannot name them.
+void set_members(Stateful& self, const nn::NamedTensors& parameters, const Modes& modes,
+                 const py::object& optimizer, const py::object& scaler) {
+  Stateful::Members members = {.parameters = parameters,
+                               .optimizer = optimizer.cast<optim::Optimizer*>(),
+                               .scaler = scaler.cast<amp::GradScaler*>()};
+  for (const auto& [path, get, set] : modes) members.modes.push_back({path, get, set});
+  self.find_members = [members] { return members; };
+}
+
+/// What python/plait/_tensor_state.py needs to keep the copies of views together.
+void bind_sharing(py::module_& module) {
+  module.def("has_values", [](const Tensor& x) {
+    return active_tracer() == nullptr && !x.impl().storage->has_no_data();
+  });
+  module.def("may_overlap", [](const Tensor& a, const Tensor& b) { return may_overlap(a, b); });
+  module.def("whole_storage_of", [](const Tensor& x) {
+    return alias(x, {.shape = {x.impl().storage->bytes() / itemsize(x.dtype())}, .strides = {1}});
+  });
+  module.def("same_view_of", [](const Tensor& whole, const Tensor& x) {
+    if (whole.dtype() != x.dtype() || whole.impl().storage->bytes() != x.impl().storage->bytes())
+      throw py::value_error("same_view_of: the storages differ");
+    return alias(whole, x.impl().geometry);
+  });
+}
+
 const Binding kBinding([](Modules& modules) {
   py::class_<Stateful>(modules.root, "Stateful")
       .def(py::init<std::function<StateDict()>, std::function<void(const StateDict&)>>())
-      .def(py::init<const Tensor&>());
+      .def(py::init<const Tensor&>())
+      .def("set_members", set_members, "parameters"_a, "modes"_a, "optimizer"_a, "scaler"_a,
+           py::keep_alive<1, 4>(), py::keep_alive<1, 5>())
+      .def_readwrite("streams", &Stateful::streams);
+  modules.root.def("values_of", nn::values_of);
+  modules.root.def("load_into", nn::load_into);
+  modules.root.def("saved_positions", nn::saved_positions);
+  modules.root.def("run_indivisibly", [](const py::function& function) -> py::object {
+    const engine::Indivisible whole;
+    return function();
+  });
+  bind_sharing(modules.root);
   modules.root.def("save_checkpoint", save_checkpoint);
   modules.root.def("load_checkpoint", load_checkpoint);
   modules.root.def("place_of", [](const Tensor& x) {

@@ -83,16 +83,20 @@ void save_mapping(const AnyMapping& state_dict, const Path& path,
   naming_errors(fmt::format("save '{}'", path.string()), [&] {
     const std::map<std::string, py::object> values = items_of("state_dict", state_dict);
     io::TensorTypes types;
+    TensorList tensors;
     for (const auto& item : values) {
       types[item.first] = naming_errors(fmt::format("tensor '{}'", item.first),
                                         [&] { return type_of(item.second); });
+      if (is_tensor(item.second)) tensors.push_back(unwrap(item.second));
     }
     const auto snapshot = [&](const std::string& name) {
       const py::object& value = values.at(name);
       return is_tensor(value) ? host_snapshot(unwrap(value), unwrap(value).dtype())
                               : tensor_from_data(value);
     };
-    io::write_safetensors(path, types, metadata ? metadata_from(*metadata) : Metadata(), snapshot);
+    const Metadata texts = metadata ? metadata_from(*metadata) : Metadata();
+    io::write_safetensors(path, types, texts, io::HeldTensors(tensors), snapshot);
+    io::settle_after_saving();
   });
 }
 

@@ -122,8 +122,10 @@ void bind_protocols() {
     first_length(x);
     return py::iter(py::cast(unstack(x)));
   });
-  def_method("__deepcopy__", [](const Tensor& x, const py::object& /*memo*/) {
-    return x.detach().copy().set_requires_grad(x.requires_grad());
+  def_method("__deepcopy__", [](const Tensor& x, const py::object& memo) {
+    const Tensor twin = x.detach().copy().set_requires_grad(x.requires_grad());
+    py::module_::import("plait._tensor_state").attr("keep_shared")(x, twin, memo);
+    return twin;
   });
   def_method("__reduce__", [](const Tensor& x) -> py::object {
     return py::make_tuple(py::module_::import("plait._tensor_state").attr("restore"),

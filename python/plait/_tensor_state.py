@@ -1,9 +1,15 @@
-"""How a pickled tensor is made again."""
+"""How a pickled or deep-copied tensor is made again."""
+
+from typing import Any
 
 import numpy as np
 
+from plait import _C
 from plait._C import Device, DType, Tensor
 from plait._C.ops import asarray
+
+# Comparing all pairs of many views of one storage would take longer than copying it.
+_MOST_COMPARED = 64
 
 
 def restore(
@@ -11,3 +17,29 @@ def restore(
 ) -> Tensor:
     tensor: Tensor = Tensor.__new__(cls, asarray(values, dtype, device))  # type: ignore[no-untyped-call]
     return tensor.requires_grad_(requires_grad)
+
+
+class _CopiesOfStorage:
+    """Each copy has memory of its own until two originals overlap. Then all become views."""
+
+    def __init__(self) -> None:
+        self._separate: list[tuple[Tensor, Tensor]] = []
+        self._whole: Tensor | None = None
+
+    def add(self, original: Tensor, twin: Tensor) -> None:
+        if self._whole is None and (
+            len(self._separate) >= _MOST_COMPARED
+            or any(_C.may_overlap(original, other) for other, _ in self._separate)
+        ):
+            self._whole = _C.whole_storage_of(original).copy()
+        self._separate.append((original, twin))
+        while self._whole is not None and self._separate:
+            original, twin = self._separate.pop()
+            twin.data = _C.same_view_of(self._whole, original)
+
+
+def keep_shared(original: Tensor, twin: Tensor, memo: dict[Any, Any] | None) -> None:
+    """Makes `twin` share memory with the other copies in `memo` as `original` does with theirs."""
+    if memo is not None and _C.has_values(original):
+        key = (_CopiesOfStorage, _C.place_of(original)[0], original.dtype)
+        memo.setdefault(key, _CopiesOfStorage()).add(original, twin)

@@ -1,5 +1,7 @@
 #include "engine/host.h"
 
+#include "engine/standstill.h"
+
 namespace plait::engine {
 namespace {
 
@@ -18,8 +20,15 @@ HostUnlocked::~HostUnlocked() {
   if (state_ != nullptr) host_hooks.reacquire(state_);
 }
 
-Uninterruptible::Uninterruptible() { ++uninterruptible_depth; }
-Uninterruptible::~Uninterruptible() { --uninterruptible_depth; }
+Uninterruptible::Uninterruptible() {
+  Indivisible::enter();
+  ++uninterruptible_depth;
+}
+
+Uninterruptible::~Uninterruptible() {
+  --uninterruptible_depth;
+  Indivisible::leave();
+}
 
 void check_interrupt() {
   if (uninterruptible_depth == 0 && host_hooks.check_interrupt != nullptr) {

@@ -6,16 +6,18 @@
 #include <csignal>
 
 #include "engine/host.h"
+#include "engine/standstill.h"
 
 namespace plait::engine {
 
 void ThreadedEngine::push(std::unique_ptr<Operation> operation) {
+  const std::span<const Use> uses(operation->uses_.data(), operation->uses_.size());
   for (;;) {
     {
       // Declared first, so that the host's lock is taken back only after ours is released.
       const HostUnlocked unlocked(operation->is_long);
       Lock lock(mutex_);
-      if (has_room()) {
+      if (has_room() && !WriteHold::delays(uses)) {
         enqueue_uses(*operation);
         if (operation->ungranted_uses_ > 0) {
           // NOLINTNEXTLINE(bugprone-unused-return-value): the queues of its variables own it now.
@@ -34,6 +36,7 @@ void ThreadedEngine::push(std::unique_ptr<Operation> operation) {
         break;
       }
     }
+    WriteHold::wait_for_release(uses);
     Lock lock(mutex_);
     wait_for(lock, [this] { return has_room(); });
   }

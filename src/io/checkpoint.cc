@@ -5,13 +5,17 @@
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "core/fail.h"
 #include "core/philox.h"
+#include "engine/engine.h"
 #include "engine/host.h"
 #include "io/checkpoint_file.h"
+#include "io/saving.h"
+#include "io/training_state.h"
 #include "kvstore/world.h"
-#include "plait/autograd.h"
+#include "nn/pending_load.h"
 #include "plait/ops/creation.h"
 #include "plait/runtime.h"
 #include "tensor/host_access.h"
@@ -67,7 +71,17 @@ StateDict flat_state_of(const NamedObjects& objects) {
     for (const auto& [key, tensor] : object.get())
       flat[fmt::format("{}/{}", name, key)] = tensor.detach();
   }
+  flat.merge(io::training_state_of(io::members_of(objects)));
   return flat;
+}
+
+bool has_job_ended() {
+  try {
+    if (World::joined() != nullptr) World::join();
+  } catch (const Error&) {
+    return true;
+  }
+  return false;
 }
 
 /// For each tensor: its checksum, dtype and shape.
@@ -91,7 +105,7 @@ std::vector<StateDict> gather_differences(const StateDict& own) {
   std::vector<StateDict> differences(tables.size());
   for (int rank = 1; rank < std::ssize(tables); ++rank) {
     for (const auto& [name, entry] : tables[0].items()) {
-      if (!tables[rank].contains(name))
+      if (!tables[rank].contains(name) && !name.starts_with(io::kTrainingPrefix))
         fail(ErrorKind::kValue, "rank 0 has '{}', but rank {} has not", name, rank);
     }
     for (const auto& [name, entry] : tables[rank].items()) {
@@ -110,89 +124,145 @@ std::vector<StateDict> gather_differences(const StateDict& own) {
 
 /// A rank that the checkpoint does not know takes after one that it does, but draws numbers of its
 /// own if those did.
-RandomState random_state_for(int rank, const std::vector<StateDict>& ranks) {
-  const auto state_of = [&](std::size_t saved) -> RandomState {
-    const StateDict& holder = ranks[saved].contains(kRandomKey) ? ranks[saved] : ranks[0];
-    if (!holder.contains(kRandomKey) || holder.at(kRandomKey).shape() != Shape{2}) {
+RandomState random_state_for(int rank, const io::CheckpointReader& file) {
+  const auto state_of = [&](int saved) -> RandomState {
+    const io::CheckpointReader::Entries entries = file.entries_of(saved);
+    if (!entries.contains(kRandomKey) || entries.at(kRandomKey)->shape != Shape{2}) {
       fail(ErrorKind::kValue, "the checkpoint has no random state");
     }
-    const auto words = holder.at(kRandomKey).to_vector<std::int64_t>();
+    const auto words = file.read(*entries.at(kRandomKey)).to_vector<std::int64_t>();
     return {static_cast<std::uint64_t>(words[0]), static_cast<std::uint64_t>(words[1])};
   };
-  RandomState state = state_of(rank % ranks.size());
-  if (rank >= std::ssize(ranks) && (ranks.size() == 1 || state_of(0).seed != state_of(1).seed)) {
+  RandomState state = state_of(rank % file.ranks());
+  if (rank >= file.ranks() && (file.ranks() == 1 || state_of(0).seed != state_of(1).seed)) {
     state.seed = philox(state.seed, ~std::uint64_t{0}, rank).wide_word(0);
   }
   return state;
 }
 
-std::map<std::string, StateDict> states_for(int rank, const io::CheckpointContents& contents) {
-  std::map<std::string, StateDict> states;
-  for (const std::string& name : contents.objects) states[name] = {};
-  for (const std::size_t source : {std::size_t{0}, rank % contents.ranks.size()}) {
-    for (const auto& [name, tensor] : contents.ranks[source]) {
-      const std::size_t slash = name.find('/');
-      const auto state = states.find(name.substr(0, slash));
-      if (state != states.end()) state->second[name.substr(slash + 1)] = tensor;
-    }
+/// Small tensors include the counts and settings that objects must read to check their state.
+bool is_streamed(const Stateful& object, const std::string& key, const Shape& shape) {
+  constexpr std::int64_t kMostReadAtOnce = 16;
+  return product(shape.sizes()) > kMostReadAtOnce && object.streams(key);
+}
+
+/// The saved state of one object. `entry_as` makes each tensor from its key and entry.
+StateDict state_of(const std::string& name, const io::CheckpointReader::Entries& entries,
+                   FunctionRef<Tensor(const std::string&, const io::TensorEntry&)> entry_as) {
+  StateDict state;
+  const std::string prefix = name + "/";
+  for (auto each = entries.lower_bound(prefix);
+       each != entries.end() && each->first.starts_with(prefix); ++each) {
+    const std::string key = each->first.substr(prefix.size());
+    state[key] = entry_as(key, *each->second);
   }
-  return states;
+  return state;
+}
+
+/// What takes a load back. A streamed tensor is not written until no object can refuse any more.
+StateDict backup_of(const Stateful& object) {
+  StateDict backup = object.get();
+  for (auto& [key, x] : backup) {
+    const bool is_safe = is_streamed(object, key, x.shape());
+    x = x.detach();
+    // On the host, as a GPU may have no room for a second model.
+    if (!is_safe) x = x.device().is_cpu() ? x.copy() : x.to(Device());
+  }
+  return backup;
+}
+
+void discard(StateDict& state) {
+  for (auto& [key, x] : state) {
+    if (x.impl().storage.use_count() == 1 && x.is_only_handle()) nn::discard(x);
+  }
 }
 
 /// Each object leaves itself as it was if it throws, and this then takes back the earlier ones, on
 /// every rank.
-void restore(const NamedObjects& objects, const std::map<std::string, StateDict>& states) {
-  std::vector<std::pair<const Stateful*, StateDict>> earlier;
+void restore(const NamedObjects& objects, const io::CheckpointReader& file,
+             const io::CheckpointReader::Entries& entries) {
+  const kvstore::Job& job = world_of_process().job();
   const engine::Uninterruptible all_or_nothing;
-  const bool is_alone = world_of_process().job().size == 1;
-  try {
-    for (const auto& [name, object] : objects) {
-      const bool is_last_to_fail = is_alone && earlier.size() + 1 == objects.size();
-      StateDict before = is_last_to_fail ? StateDict() : object.get();
-      // On the host, as a GPU may have no room for a second model.
-      for (auto& [key, x] : before)
-        x = x.device().is_cpu() ? x.detach().copy() : x.detach().to(Device());
-      const Stateful& target = object;
-      const StateDict& state = states.at(name);
-      const std::string& subject = name;
-      on_all_ranks("load_checkpoint of " + name, [&] {
-        naming_errors(subject, [&] { target.set(state); });
-        earlier.emplace_back(&target, std::move(before));
-        return json();
+  nn::PendingLoad pending;
+  std::optional<io::TrainingLoad> training;
+  std::vector<std::pair<const Stateful*, StateDict>> earlier;
+  const auto load = [&](const std::string& name, const Stateful& object) {
+    const bool is_last_to_fail = job.size == 1 && earlier.size() + 1 == objects.size();
+    StateDict backup = is_last_to_fail ? StateDict() : backup_of(object);
+    on_all_ranks("load_checkpoint of " + name, [&] {
+      StateDict state = state_of(name, entries, [&](const auto& key, const auto& entry) {
+        const auto read = [&file, &entry] { return file.read(entry); };
+        return is_streamed(object, key, entry.shape)
+                   ? pending.placeholder(entry.shape, entry.dtype, read)
+                   : read();
       });
-    }
+      pending.set_saved_order(training->saved_order(name));
+      naming_errors(name, [&] { object.set(state); });
+      earlier.emplace_back(&object, std::move(backup));
+      engine::engine().drain();
+      discard(state);
+      return json();
+    });
+  };
+  try {
+    on_all_ranks("load_checkpoint of the training state", [&] {
+      training.emplace(io::members_of(objects), file, job.rank, job.size, pending).set_modes();
+      return json();
+    });
+    for (const auto& [name, object] : objects) load(name, object);
   } catch (...) {
+    pending.set_saved_order({});
     for (auto each = earlier.rbegin(); each != earlier.rend(); ++each)
       each->first->set(each->second);
+    if (training) training->undo_modes();
     throw;
   }
+  for (auto& [object, backup] : earlier) discard(backup);
+  on_all_ranks("the end of load_checkpoint", [&] {
+    pending.finish();
+    training->commit();
+    return json();
+  });
+}
+
+/// Writes what this rank has, and with `together` what the others have too.
+void write(const std::filesystem::path& path, const NamedObjects& objects, bool together) {
+  StateDict own;
+  io::HeldTensors held;
+  {
+    const engine::Standstill standstill;
+    own = flat_state_of(objects);
+    TensorList tensors;
+    for (const auto& [name, x] : own) tensors.push_back(x);
+    held = io::HeldTensors(tensors);
+  }
+  io::CheckpointContents contents = {
+      {}, together ? gather_differences(own) : std::vector<StateDict>(1)};
+  contents.ranks[0] = own;
+  for (const auto& [name, object] : objects) contents.objects.insert(name);
+  if (!together) return io::write_checkpoint(path, contents, std::move(held));
+  on_all_ranks("the end of save_checkpoint", [&] {
+    if (world_of_process().job().rank == 0) io::write_checkpoint(path, contents, std::move(held));
+    return json();
+  });
 }
 
 }  // namespace
 
-Stateful::Stateful(const Tensor& tensor)
-    : get([tensor] { return StateDict{{"value", tensor}}; }), set([tensor](const StateDict& state) {
-        if (state.size() != 1 || !state.contains("value") ||
-            state.at("value").shape() != tensor.shape()) {
-          fail(ErrorKind::kValue, "what was saved is not a tensor of shape {}", tensor.shape());
-        }
-        const NoGrad no_grad;
-        tensor.assign(state.at("value"));
-      }) {}
-
 void save_checkpoint(const std::filesystem::path& path, const NamedObjects& objects) {
   refuse_while_tracing("saving a checkpoint", "do it outside the function");
   naming_errors(fmt::format("save_checkpoint '{}'", path.string()), [&] {
-    const kvstore::Job& job = world_of_process().job();
-    const StateDict own = flat_state_of(objects);
-    io::CheckpointContents contents = {
-        {}, job.size > 1 ? gather_differences(own) : std::vector<StateDict>(1)};
-    contents.ranks[0] = own;
-    for (const auto& [name, object] : objects) contents.objects.insert(name);
-    on_all_ranks("the end of save_checkpoint", [&] {
-      if (job.rank == 0) io::write_checkpoint(path, contents);
-      return json();
-    });
+    // It is taken first, as looking at a gradient that descends from it would mark it as seen.
+    std::exception_ptr failure = io::take_unseen_failure();
+    const bool together = world_of_process().job().size > 1 && !has_job_ended();
+    try {
+      write(path, objects, together);
+    } catch (const Error&) {
+      if (!together || !has_job_ended()) throw;
+      if (!failure) failure = std::current_exception();
+      write(path, objects, /*together=*/false);
+    }
+    io::report_after_saving(failure);
   });
 }
 
@@ -200,13 +270,11 @@ std::map<std::string, StateDict> load_checkpoint(const std::filesystem::path& pa
                                                  const NamedObjects& objects) {
   refuse_while_tracing("loading a checkpoint", "do it outside the function");
   return naming_errors(fmt::format("load_checkpoint '{}'", path.string()), [&] {
-    io::CheckpointContents contents;
+    std::optional<io::CheckpointReader> opened;
     const std::vector<json> checksums =
-        on_all_ranks("load_checkpoint, which every rank must call", [&] {
-          std::uint32_t checksum = 0;
-          contents = io::read_checkpoint(path, checksum);
-          return json(checksum);
-        });
+        on_all_ranks("load_checkpoint, which every rank must call",
+                     [&] { return json(opened.emplace(path).checksum()); });
+    const io::CheckpointReader& file = opened.value();
     for (std::size_t rank = 1; rank < checksums.size(); ++rank) {
       if (checksums[rank] != checksums[0]) {
         fail(ErrorKind::kValue,
@@ -214,17 +282,21 @@ std::map<std::string, StateDict> load_checkpoint(const std::filesystem::path& pa
       }
     }
     for (const auto& [name, object] : objects) {
-      if (contents.objects.contains(name)) continue;
-      fail(ErrorKind::kValue, "it has no '{}', only '{}'", name,
-           fmt::join(contents.objects, "', '"));
+      if (file.objects().contains(name)) continue;
+      fail(ErrorKind::kValue, "it has no '{}', only '{}'", name, fmt::join(file.objects(), "', '"));
     }
     const int rank = world_of_process().job().rank;
-    const RandomState random = random_state_for(rank, contents.ranks);
-    std::map<std::string, StateDict> states = states_for(rank, contents);
-    restore(objects, states);
+    const RandomState random = random_state_for(rank, file);
+    const io::CheckpointReader::Entries entries = file.entries_of(rank % file.ranks());
+    std::map<std::string, StateDict> others;
+    for (const std::string& name : file.objects()) {
+      if (objects.contains(name)) continue;
+      others[name] = state_of(
+          name, entries, [&](const auto& /*key*/, const auto& entry) { return file.read(entry); });
+    }
+    restore(objects, file, entries);
     set_random_state(random);
-    std::erase_if(states, [&](const auto& entry) { return objects.contains(entry.first); });
-    return states;
+    return others;
   });
 }
 

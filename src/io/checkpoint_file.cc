@@ -5,16 +5,17 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
+#include "engine/host.h"
 #include "io/atomic_file.h"
 #include "io/crc.h"
-#include "io/safetensors.h"
+#include "nn/pending_load.h"
 #include "tensor/host_access.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::io {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr int kMostRanks = 4096;
 constexpr const char* kVersionKey = "plait_checkpoint";
 /// As bytes, and by its name, it comes last in the file, once all the rest has been summed.
@@ -48,22 +49,16 @@ int number_at(const Metadata& metadata, const char* key) {
   fail(ErrorKind::kValue, "the checkpoint is damaged: it fails its checksum");
 }
 
-/// `tensors` are as `read_safetensors` gave them.
-std::uint32_t verified_checksum(const Metadata& metadata, const StateDict& tensors) {
-  std::uint32_t stored = 0;
-  const auto trailer = tensors.find(kTrailer);
-  if (trailer == tensors.end() || trailer->second.dtype() != uint8 ||
-      trailer->second.shape() != Shape{sizeof(stored)})
+/// Returns the checksum of the whole, or throws unless `trailer` holds it.
+std::uint32_t verified(const Metadata& metadata,
+                       const std::map<std::string, std::uint32_t>& checksums,
+                       const Tensor& trailer) {
+  std::uint32_t saved = 0;
+  if (!trailer.defined() || trailer.dtype() != uint8 || trailer.shape() != Shape{sizeof(saved)})
     fail_damaged();
-  trailer->second.copy_to_host(&stored, uint8);
-  std::map<std::string, std::uint32_t> checksums;
-  for (const auto& [name, values] : tensors) {
-    if (name == kTrailer) continue;
-    checksums[name] = io::checksum_of(
-        name, values.device() == Device() ? values : host_snapshot(values, values.dtype()));
-  }
-  if (stored != checksum_of(metadata, checksums)) fail_damaged();
-  return stored;
+  trailer.copy_to_host(&saved, uint8);
+  if (saved != checksum_of(metadata, checksums)) fail_damaged();
+  return saved;
 }
 
 }  // namespace
@@ -74,15 +69,8 @@ std::uint32_t checksum_of(const std::string& name, const Tensor& values) {
   return crc_of({values.impl().storage->data(), bytes}, crc_of(std::as_bytes(std::span(type))));
 }
 
-void verify_if_checkpoint(const Metadata& metadata, const StateDict& tensors) {
-  // Weights that were saved with a copy of a checkpoint's metadata have no trailer, and a later
-  // version may compute its checksum differently.
-  const int version = number_at(metadata, kVersionKey);
-  if (version >= 1 && version <= kVersion && tensors.contains(kTrailer))
-    verified_checksum(metadata, tensors);
-}
-
-void write_checkpoint(const std::filesystem::path& path, const CheckpointContents& contents) {
+void write_checkpoint(const std::filesystem::path& path, const CheckpointContents& contents,
+                      HeldTensors held) {
   const Metadata metadata = {{kVersionKey, std::to_string(kVersion)},
                              {"ranks", std::to_string(contents.ranks.size())},
                              {"objects", nlohmann::json(contents.objects).dump()}};
@@ -96,7 +84,7 @@ void write_checkpoint(const std::filesystem::path& path, const CheckpointContent
 
   AtomicFile::remove_abandoned(path);
   std::map<std::string, std::uint32_t> checksums;
-  write_safetensors(path, types, metadata, [&](const std::string& name) {
+  write_safetensors(path, types, metadata, std::move(held), [&](const std::string& name) {
     if (name == kTrailer) {
       const std::uint32_t crc = checksum_of(metadata, checksums);
       return make_on_host(types[kTrailer].shape, uint8,
@@ -108,41 +96,68 @@ void write_checkpoint(const std::filesystem::path& path, const CheckpointContent
   });
 }
 
-CheckpointContents read_checkpoint(const std::filesystem::path& path, std::uint32_t& checksum) {
-  Metadata metadata;
-  StateDict tensors = read_safetensors(path, Device(), [&](const Metadata& found) {
-    metadata = found;
-    const int version = number_at(metadata, kVersionKey);
-    if (version < 1)
-      fail(ErrorKind::kValue,
-           "this is not a checkpoint, or it is damaged; `load` reads files of weights");
-    if (version > kVersion) {
-      fail(ErrorKind::kValue,
-           "the checkpoint has format version {}, and this Plait reads up to version {}; upgrade "
-           "Plait",
-           version, kVersion);
+void verify_if_checkpoint(const Metadata& metadata, const StateDict& tensors) {
+  // Weights that were saved with a copy of a checkpoint's metadata have no trailer, and a later
+  // version may compute its checksum differently.
+  const int version = number_at(metadata, kVersionKey);
+  if (version < 1 || version > kVersion || !tensors.contains(kTrailer)) return;
+  std::map<std::string, std::uint32_t> checksums;
+  for (const auto& [name, x] : tensors) {
+    if (name == kTrailer) continue;
+    checksums[name] = checksum_of(name, x.device().is_cpu() ? x : host_snapshot(x, x.dtype()));
+  }
+  verified(metadata, checksums, tensors.at(kTrailer));
+}
+
+CheckpointReader::CheckpointReader(const std::filesystem::path& path) : file_(path) {
+  const Metadata& metadata = file_.header().metadata;
+  const int version = number_at(metadata, kVersionKey);
+  if (version < 1)
+    fail(ErrorKind::kValue,
+         "this is not a checkpoint, or it is damaged; `load` reads files of weights");
+  if (version > kVersion) {
+    fail(ErrorKind::kValue,
+         "the checkpoint has format version {}, and this Plait reads up to version {}; upgrade "
+         "Plait",
+         version, kVersion);
+  }
+  Tensor trailer;
+  for (const TensorEntry& entry : file_.header().entries) {
+    Tensor values = file_.read(entry);
+    if (entry.name == kTrailer) {
+      trailer = values;
+      continue;
     }
-  });
-  checksum = verified_checksum(metadata, tensors);
-  const int ranks = number_at(metadata, "ranks");
+    checksums_[entry.name] = checksum_of(entry.name, values);
+    nn::discard(values);
+    engine::check_interrupt();
+  }
+  checksum_ = verified(metadata, checksums_, trailer);
+  ranks_ = number_at(metadata, "ranks");
+  if (ranks_ < 1 || ranks_ > kMostRanks || !metadata.contains("objects")) fail_damaged();
   const auto objects =
-      nlohmann::json::parse(metadata["objects"], nullptr, /*allow_exceptions=*/false);
-  if (ranks < 1 || ranks > kMostRanks || !objects.is_array() ||
-      !std::all_of(objects.begin(), objects.end(),
-                   [](const auto& name) { return name.is_string(); })) {
+      nlohmann::json::parse(metadata.at("objects"), nullptr, /*allow_exceptions=*/false);
+  if (!objects.is_array() || !std::all_of(objects.begin(), objects.end(),
+                                          [](const auto& name) { return name.is_string(); })) {
     fail_damaged();
   }
+  objects_ = objects.get<std::set<std::string>>();
+}
 
-  CheckpointContents contents = {objects.get<std::set<std::string>>(),
-                                 std::vector<StateDict>(ranks)};
-  for (int rank = 0; rank < ranks; ++rank) {
-    const std::string prefix = prefix_of(rank);
-    for (auto entry = tensors.lower_bound(prefix);
-         entry != tensors.end() && entry->first.starts_with(prefix); ++entry) {
-      contents.ranks[rank][entry->first.substr(prefix.size())] = entry->second;
-    }
+CheckpointReader::Entries CheckpointReader::entries_of(int rank) const {
+  Entries entries = rank == 0 ? Entries() : entries_of(0);
+  const std::string prefix = prefix_of(rank);
+  for (const TensorEntry& entry : file_.header().entries) {
+    if (entry.name.starts_with(prefix)) entries[entry.name.substr(prefix.size())] = &entry;
   }
-  return contents;
+  return entries;
+}
+
+Tensor CheckpointReader::read(const TensorEntry& entry) const {
+  Tensor values = file_.read(entry);
+  if (checksum_of(entry.name, values) != checksums_.at(entry.name))
+    fail(ErrorKind::kFile, "the file changed while it was being loaded; load it again");
+  return values;
 }
 
 }  // namespace plait::io

@@ -2,11 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "plait/io.h"
+#include "io/safetensors.h"
 #include "plait/state_dict.h"
 
 /// A checkpoint is a safetensors file. docs/checkpoints.md gives its keys. Errors leave the path
@@ -23,11 +24,34 @@ struct CheckpointContents {
 /// Of the name, the type and the elements. `values` comes from `host_snapshot`.
 std::uint32_t checksum_of(const std::string& name, const Tensor& values);
 
-/// Throws if these are the contents of a checkpoint file, and fail its checksum.
+void write_checkpoint(const std::filesystem::path& path, const CheckpointContents& contents,
+                      HeldTensors held);
+
+/// Throws if a file with this metadata is a checkpoint, and these tensors fail its checksum.
 void verify_if_checkpoint(const Metadata& metadata, const StateDict& tensors);
 
-void write_checkpoint(const std::filesystem::path& path, const CheckpointContents& contents);
-/// Also gives the checksum of the whole, which has held.
-CheckpointContents read_checkpoint(const std::filesystem::path& path, std::uint32_t& checksum);
+/// An open checkpoint whose checksum has held. It keeps no tensor in memory.
+class CheckpointReader {
+ public:
+  /// By "OBJECT/KEY".
+  using Entries = std::map<std::string, const TensorEntry*>;
+
+  explicit CheckpointReader(const std::filesystem::path& path);
+
+  [[nodiscard]] std::uint32_t checksum() const { return checksum_; }
+  [[nodiscard]] const std::set<std::string>& objects() const { return objects_; }
+  [[nodiscard]] int ranks() const { return ranks_; }
+  /// What one of the saved ranks had, including what it shared with the first.
+  [[nodiscard]] Entries entries_of(int rank) const;
+  /// Throws if the file has been overwritten in place since it was checked.
+  [[nodiscard]] Tensor read(const TensorEntry& entry) const;
+
+ private:
+  SafetensorsReader file_;
+  std::map<std::string, std::uint32_t> checksums_;
+  std::uint32_t checksum_ = 0;
+  std::set<std::string> objects_;
+  int ranks_ = 0;
+};
 
 }  // namespace plait::io

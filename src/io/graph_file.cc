@@ -10,7 +10,7 @@
 #include "graph/symbolic/message.h"
 #include "io/atomic_file.h"
 #include "io/crc.h"
-#include "kvstore/world.h"
+#include "io/saving.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/host_access.h"
 
@@ -150,7 +150,6 @@ void check_written_state_is_apart(const graph::Parts& parts) {
 }
 
 void write(const graph::Parts& parts, const std::filesystem::path& path) {
-  kvstore::settle_before_saving();
   check_written_state_is_apart(parts);
   graph::Description description = {parts.definition, {}, parts.training};
   for (const Tensor& tensor : parts.state) {
@@ -166,6 +165,7 @@ void write(const graph::Parts& parts, const std::filesystem::path& path) {
   io::AtomicFile file(path);
   file.write(std::as_bytes(std::span(&header, 1)));
   file.write(message);
+  io::HeldTensors held(parts.state);
   std::uint32_t crc = 0;
   for (std::size_t i = 0; i < parts.state.size(); ++i) {
     const graph::State& state = parts.definition.state[i];
@@ -178,7 +178,9 @@ void write(const graph::Parts& parts, const std::filesystem::path& path) {
     file.write(bytes);
   }
   file.write(std::as_bytes(std::span(&crc, 1)));
+  held.release();
   file.commit();
+  io::settle_after_saving();
 }
 
 }  // namespace

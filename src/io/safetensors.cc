@@ -13,8 +13,6 @@
 #include "engine/host.h"
 #include "io/atomic_file.h"
 #include "io/checkpoint_file.h"
-#include "io/file.h"
-#include "kvstore/world.h"
 #include "plait/io.h"
 #include "tensor/host_access.h"
 #include "tensor/tensor_impl.h"
@@ -54,41 +52,30 @@ std::string read_text(const io::InputFile& file, std::uint64_t offset, std::uint
        file_bytes);
 }
 
-class Reader {
- public:
-  explicit Reader(const std::filesystem::path& path) : file_(path) {
-    const std::string start = read_text(file_, 0, std::min<std::uint64_t>(file_.size(), 32));
-    std::uint64_t length = 0;
-    if (start.size() >= kLengthBytes) std::memcpy(&length, start.data(), kLengthBytes);
-    // Only then is it worth guessing: the length 640 starts with the same bytes as a pickle.
-    if (length == 0 || length > std::min(file_.size() - kLengthBytes, io::kMaxHeaderBytes)) {
-      refuse(start, length, file_.size());
-    }
-    data_start_ = kLengthBytes + length;
-    header_ = io::parse_header(read_text(file_, kLengthBytes, length), file_.size() - data_start_);
-  }
-
-  [[nodiscard]] const io::SafetensorsHeader& header() const { return header_; }
-
-  [[nodiscard]] Tensor read(const io::TensorEntry& entry, Device device) const {
-    const auto fill = [&](std::byte* memory) {
-      file_.read(data_start_ + entry.begin, {memory, entry.end - entry.begin});
-    };
-    return make_on_host(entry.shape, entry.dtype, fill, device).to(device);
-  }
-
- private:
-  io::InputFile file_;
-  io::SafetensorsHeader header_;
-  std::uint64_t data_start_ = 0;
-};
-
 }  // namespace
 
+io::SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(path) {
+  const std::string start = read_text(file_, 0, std::min<std::uint64_t>(file_.size(), 32));
+  std::uint64_t length = 0;
+  if (start.size() >= kLengthBytes) std::memcpy(&length, start.data(), kLengthBytes);
+  // Only then is it worth guessing: the length 640 starts with the same bytes as a pickle.
+  if (length == 0 || length > std::min(file_.size() - kLengthBytes, kMaxHeaderBytes)) {
+    refuse(start, length, file_.size());
+  }
+  data_start_ = kLengthBytes + length;
+  header_ = parse_header(read_text(file_, kLengthBytes, length), file_.size() - data_start_);
+}
+
+Tensor io::SafetensorsReader::read(const TensorEntry& entry, Device device) const {
+  const auto fill = [&](std::byte* memory) {
+    file_.read(data_start_ + entry.begin, {memory, entry.end - entry.begin});
+  };
+  return make_on_host(entry.shape, entry.dtype, fill, device).to(device);
+}
+
 void io::write_safetensors(const std::filesystem::path& path, const TensorTypes& types,
-                           const Metadata& metadata,
+                           const Metadata& metadata, HeldTensors held,
                            FunctionRef<Tensor(const std::string&)> snapshot) {
-  kvstore::settle_before_saving();
   const SafetensorsHeader header = lay_out(types, metadata);
   const std::string text = format_header(header);
   const std::uint64_t length = text.size();
@@ -105,6 +92,7 @@ void io::write_safetensors(const std::filesystem::path& path, const TensorTypes&
     file.write({values.impl().storage->data(), entry.end - entry.begin});
     engine::check_interrupt();
   }
+  held.release();
   file.commit();
 }
 
@@ -112,42 +100,37 @@ void save(const StateDict& state_dict, const std::filesystem::path& path,
           const Metadata& metadata) {
   naming_errors(fmt::format("save '{}'", path.string()), [&] {
     io::TensorTypes types;
+    TensorList tensors;
     for (const auto& [name, tensor] : state_dict) {
       if (!tensor.defined()) fail(ErrorKind::kValue, "'{}' holds no tensor", name);
       types[name] = {.dtype = tensor.dtype(), .shape = tensor.shape()};
+      tensors.push_back(tensor);
     }
-    io::write_safetensors(path, types, metadata, [&](const std::string& name) {
-      const Tensor& tensor = state_dict.at(name);
-      return host_snapshot(tensor, tensor.dtype());
-    });
+    io::write_safetensors(path, types, metadata, io::HeldTensors(tensors),
+                          [&](const std::string& name) {
+                            const Tensor& tensor = state_dict.at(name);
+                            return host_snapshot(tensor, tensor.dtype());
+                          });
+    io::settle_after_saving();
   });
-}
-
-StateDict io::read_safetensors(const std::filesystem::path& path, Device device,
-                               FunctionRef<void(const Metadata&)> check) {
-  const Reader reader(path);
-  check(reader.header().metadata);
-  StateDict tensors;
-  for (const TensorEntry& entry : reader.header().entries) {
-    tensors.emplace(entry.name, reader.read(entry, device));
-    engine::check_interrupt();
-  }
-  return tensors;
 }
 
 StateDict load(const std::filesystem::path& path, Device device) {
   return naming_errors(fmt::format("load '{}'", path.string()), [&] {
-    Metadata metadata;
-    StateDict tensors =
-        io::read_safetensors(path, device, [&](const Metadata& found) { metadata = found; });
-    io::verify_if_checkpoint(metadata, tensors);
+    const io::SafetensorsReader reader(path);
+    StateDict tensors;
+    for (const io::TensorEntry& entry : reader.header().entries) {
+      tensors.emplace(entry.name, reader.read(entry, device));
+      engine::check_interrupt();
+    }
+    io::verify_if_checkpoint(reader.header().metadata, tensors);
     return tensors;
   });
 }
 
 Metadata load_metadata(const std::filesystem::path& path) {
   return naming_errors(fmt::format("load_metadata '{}'", path.string()),
-                       [&] { return Reader(path).header().metadata; });
+                       [&] { return io::SafetensorsReader(path).header().metadata; });
 }
 
 }  // namespace plait

@@ -3,19 +3,33 @@
 #include <filesystem>
 #include <string>
 
+#include "io/file.h"
 #include "io/safetensors_header.h"
+#include "io/saving.h"
 #include "plait/function_ref.h"
 
+/// Errors here leave the path out.
 namespace plait::io {
 
 /// The body of `save`, for values that are not all tensors yet. `snapshot` is called once for each
-/// name, in turn, and returns its values as `host_snapshot` does. Errors leave the path out.
+/// name, in turn, and returns its values as `host_snapshot` does. `held` is released after the last
+/// call, so that other threads do not wait for the disk's flush.
 void write_safetensors(const std::filesystem::path& path, const TensorTypes& types,
-                       const Metadata& metadata, FunctionRef<Tensor(const std::string&)> snapshot);
+                       const Metadata& metadata, HeldTensors held,
+                       FunctionRef<Tensor(const std::string&)> snapshot);
 
-/// The body of `load`. `check` sees the metadata before any tensor is read. Errors leave the path
-/// out.
-StateDict read_safetensors(const std::filesystem::path& path, Device device,
-                           FunctionRef<void(const Metadata&)> check);
+/// An open file whose header has been checked.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const std::filesystem::path& path);
+
+  [[nodiscard]] const SafetensorsHeader& header() const { return header_; }
+  [[nodiscard]] Tensor read(const TensorEntry& entry, Device device = {}) const;
+
+ private:
+  InputFile file_;
+  SafetensorsHeader header_;
+  std::uint64_t data_start_ = 0;
+};
 
 }  // namespace plait::io

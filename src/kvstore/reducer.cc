@@ -297,4 +297,17 @@ void GradientReducer::before_replace(int leaf, bool is_dropped) {
   if (is_dropped) members_[leaf].users->set_grad({});
 }
 
+Tensor GradientReducer::deferred_of(const Tensor& parameter) {
+  const auto [sync, index] = static_cast<Leaf&>(*parameter.impl().history).sync_place();
+  return sync ? static_cast<GradientReducer&>(*sync).members_[index].deferred->grad() : Tensor();
+}
+
+void GradientReducer::set_deferred(const Tensor& parameter, const Tensor& sum) {
+  const auto [sync, index] = static_cast<Leaf&>(*parameter.impl().history).sync_place();
+  if (!sync) return;
+  const auto& self = static_cast<GradientReducer&>(*sync);
+  self.members_[index].deferred->set_grad(sum);
+  if (!self.backlog_->grad().defined()) self.backlog_->set_grad(zeros({}));
+}
+
 }  // namespace plait::kvstore

@@ -39,6 +39,11 @@ class GradientReducer final : public autograd::GradientSync,
   void before_read() override;
   void before_replace(int leaf, bool is_dropped) override;
 
+  /// For checkpoints: this rank's weighted sum that waits to be reduced, or no tensor.
+  [[nodiscard]] static Tensor deferred_of(const Tensor& parameter);
+  /// Restores it. All ranks must call it, those with no tensor too, as all join the reduction.
+  static void set_deferred(const Tensor& parameter, const Tensor& sum);
+
  private:
   class Pass;
 

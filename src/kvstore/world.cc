@@ -234,9 +234,4 @@ void World::leave() {
   control_->leave();
 }
 
-void settle_before_saving() {
-  if (const World* world = World::joined(); world != nullptr && world->job().size > 1)
-    synchronize();
-}
-
 }  // namespace plait::kvstore

@@ -85,8 +85,4 @@ class World {
   std::unique_ptr<Control> control_;
 };
 
-/// In a job of several ranks, waits for all work and throws if it has failed. An update whose
-/// reduction fails is skipped, so weights could otherwise be saved as if it had been made.
-void settle_before_saving();
-
 }  // namespace plait::kvstore

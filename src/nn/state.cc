@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -9,9 +10,13 @@
 #include "autograd/leaf.h"
 #include "core/fail.h"
 #include "engine/engine.h"
+#include "engine/standstill.h"
+#include "nn/pending_load.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
+#include "tensor/host_access.h"
 #include "tensor/tensor_impl.h"
+#include "tensor/tracer.h"
 
 namespace plait::nn {
 namespace {
@@ -50,6 +55,44 @@ std::vector<std::string> find_faults(const std::vector<Write>& writes, const Inc
   return faults;
 }
 
+/// Bit by bit, as `dtype`.
+bool are_equal(const Tensor& first, const Tensor& second, DType dtype) {
+  if (same_elements(first, second)) return true;
+  const auto snapshot_of = [&](const Tensor& x) {
+    Tensor values = values_of(x);
+    Tensor snapshot = host_snapshot(values, dtype);
+    discard(values);
+    return snapshot;
+  };
+  Tensor a = snapshot_of(first);
+  Tensor b = snapshot_of(second);
+  const Storage& memory = *a.impl().storage;
+  const bool is_equal =
+      std::equal(memory.data(), memory.data() + memory.bytes(), b.impl().storage->data());
+  discard(a);
+  discard(b);
+  return is_equal;
+}
+
+/// Throws if two keys give one tensor different values, as the last would win unnoticed.
+void check_ties(const std::vector<Write>& writes) {
+  // Values cannot be read there.
+  if (active_tracer() != nullptr) return;
+  std::map<std::pair<const Storage*, std::int64_t>, const Write*> firsts;
+  for (const Write& write : writes) {
+    const TensorImpl& impl = write.target.impl();
+    const Write& first =
+        *firsts.emplace(std::pair(impl.storage.get(), impl.geometry.offset), &write).first->second;
+    if (!same_elements(first.target, write.target) ||
+        are_equal(first.value, write.value, impl.dtype))
+      continue;
+    fail(ErrorKind::kRuntime,
+         "load_state_dict: '{}' and '{}' are one tied tensor in the module, but differ in the "
+         "state, so nothing was loaded; untie them, or give both keys the value that you want",
+         first.key, write.key);
+  }
+}
+
 /// Copies the values that an earlier write could change, as when a state swaps two layers.
 void protect_values(std::vector<Write>& writes) {
   std::unordered_set<const Storage*> written;
@@ -86,9 +129,12 @@ IncompatibleKeys load_state(const NamedTensors& targets, const NamedTensors& sta
                   [&] { engine::engine().wait(write.value.impl().storage->var); });
   }
 
+  check_ties(writes);
+
   const NoGrad no_grad;
+  const engine::Indivisible whole;
   protect_values(writes);
-  for (const Write& write : writes) write.target.assign(write.value);
+  for (const Write& write : writes) load_into(write.target, write.value);
   return keys;
 }
 

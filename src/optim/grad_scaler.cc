@@ -159,7 +159,9 @@ void GradScaler::update(std::optional<double> new_scale) {
   }
   Tensor is_finite;
   for (const auto& [optimizer, turn] : std::exchange(turns_, {})) {
-    is_finite = is_finite.defined() ? is_finite & turn.is_finite : turn.is_finite;
+    // One from a checkpoint is on the CPU.
+    const Tensor own = turn.is_finite.to(scale_.device());
+    is_finite = is_finite.defined() ? is_finite & own : own;
   }
   const Tensor clean_steps = (clean_steps_ + 1) * is_finite;
   const Tensor is_due = clean_steps >= growth_interval_;
@@ -200,6 +202,10 @@ void GradScaler::load_state_dict(const StateDict& state) {
   const NoGrad no_grad;
   const engine::Uninterruptible all_or_nothing;
   for (const auto& [name, own] : state_dict()) own.assign(state.at(name));
+}
+
+void GradScaler::set_turns(Turns turns) {
+  if (enabled_) turns_ = std::move(turns);
 }
 
 }  // namespace plait::amp

@@ -5,10 +5,13 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "engine/host.h"
+#include "nn/pending_load.h"
 #include "optim/rule.h"
 #include "optim/state_reader.h"
 #include "plait/ops/creation.h"
 #include "plait/optim/optimizer.h"
+#include "tensor/deferred.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::optim {
 namespace {
@@ -21,6 +24,17 @@ std::string state_key(std::size_t parameter, std::string_view name) {
   return fmt::format("state.{}.{}", parameter, name);
 }
 
+/// A tensor that is still in a checkpoint goes into the memory of `held` if that fits.
+Tensor loaded_moment(const Tensor& parameter, const Tensor& held, const Tensor& saved) {
+  const DType dtype = compute_dtype(parameter.dtype());
+  if (!nn::is_placeholder(saved) || !held.defined() || held.dtype() != dtype ||
+      held.device() != parameter.device()) {
+    return copy_for(parameter, saved, dtype);
+  }
+  nn::load_into(held, saved);
+  return held;
+}
+
 /// Gives `held` the value of `loaded`, where undefined means zeros, and keeps its identity.
 void replace(Tensor& held, const Tensor& loaded) {
   if (!held.defined()) {
@@ -28,7 +42,8 @@ void replace(Tensor& held, const Tensor& loaded) {
   } else if (loaded.defined()) {
     held.set_data(loaded);
   } else {
-    held.assign(0);
+    // New memory, so that an earlier `state_dict` can still take the load back.
+    held.set_data(deferred_zeros(held.shape(), held.dtype(), held.device(), memory_order(held)));
   }
 }
 
@@ -55,7 +70,9 @@ StateDict Optimizer::state_dict() {
 /// One group's share of a saved state, checked and copied but not yet in place.
 class Optimizer::Load {
  public:
-  Load(ParamGroup& group, std::size_t number, std::size_t first_parameter, StateReader& reader)
+  /// `places` has the number under which each parameter was saved.
+  Load(ParamGroup& group, std::size_t number, std::span<const std::size_t> places,
+       StateReader& reader)
       : group_(group) {
     const std::int64_t size = reader.take_count(group_key(number, "size"));
     if (size != std::ssize(group.params_)) {
@@ -70,12 +87,11 @@ class Optimizer::Load {
       check_range(key, *initial_lr_, Range::kNonNegative);
     }
     const std::size_t used = group.rule_.moments_used(group.values_with(hyperparameters_));
-    for (const Tensor& parameter : group.params_) {
-      const std::size_t place = first_parameter++;
+    for (std::size_t i = 0; i < group.params_.size(); ++i) {
       if (group.rule_.is_custom()) {
-        custom_states_.push_back(read_custom_state(parameter, place, reader));
+        custom_states_.push_back(read_custom_state(group.params_[i], places[i], reader));
       } else {
-        states_.push_back(read_state(parameter, place, used, reader));
+        states_.push_back(read_state(i, places[i], used, reader));
       }
     }
   }
@@ -105,8 +121,9 @@ class Optimizer::Load {
     return state;
   }
 
-  ParamGroup::State read_state(const Tensor& parameter, std::size_t number, std::size_t used,
+  ParamGroup::State read_state(std::size_t index, std::size_t number, std::size_t used,
                                StateReader& reader) const {
+    const Tensor& parameter = group_.params_[index];
     const std::span<const std::string_view> names = group_.rule_.moments;
     const auto is_saved = [&](std::string_view name) {
       return reader.has(state_key(number, name));
@@ -117,9 +134,8 @@ class Optimizer::Load {
         full({}, reader.take_count(state_key(number, "step")), {.device = parameter.device()});
     for (std::size_t m = 0; m < names.size(); ++m) {
       if (m >= used && !is_saved(names[m])) continue;
-      state.moments[m] =
-          copy_for(parameter, reader.take(state_key(number, names[m]), parameter.shape()),
-                   compute_dtype(parameter.dtype()));
+      state.moments[m] = loaded_moment(parameter, group_.states_[index].moments[m],
+                                       reader.take(state_key(number, names[m]), parameter.shape()));
     }
     return state;
   }
@@ -135,9 +151,15 @@ void Optimizer::load_state_dict(const StateDict& state) {
   std::vector<Load> loads;
   naming_errors(fmt::format("{}.load_state_dict", rule_.name), [&] {
     StateReader reader(state);
+    // Python keeps its groups' other keys there.
+    reader.take_all_under("group_keys.");
+    TensorList all;
+    for (const ParamGroup& group : groups_)
+      all.insert(all.end(), group.params().begin(), group.params().end());
+    const std::vector<std::size_t> places = nn::saved_positions(all);
     std::size_t first_parameter = 0;
     for (std::size_t g = 0; g < group_count(); ++g) {
-      loads.emplace_back(groups_[g], g, first_parameter, reader);
+      loads.emplace_back(groups_[g], g, std::span(places).subspan(first_parameter), reader);
       first_parameter += groups_[g].params().size();
     }
     reader.finish();

@@ -3,6 +3,7 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "engine/host.h"
+#include "nn/pending_load.h"
 #include "optim/rule.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/manipulation.h"
@@ -24,8 +25,12 @@ bool lies_as(const Tensor& parameter, const Tensor& moment) {
 }  // namespace
 
 Tensor copy_for(const Tensor& parameter, const Tensor& state, DType dtype) {
-  return copy_as(state.detach().to(parameter.device()), dtype,
-                 memory_order(state.shape() == parameter.shape() ? parameter : state));
+  const AxisOrder order = memory_order(state.shape() == parameter.shape() ? parameter : state);
+  if (!nn::is_placeholder(state))
+    return copy_as(state.detach().to(parameter.device()), dtype, order);
+  Tensor copy = allocate_tensor(state.shape(), dtype, parameter.device(), order);
+  nn::load_into(copy, state);
+  return copy;
 }
 
 ParamGroup::ParamGroup(const Rule& rule, TensorList params, const Hyperparameters& hyperparameters)

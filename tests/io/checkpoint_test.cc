@@ -42,5 +42,33 @@ TEST(Checkpoint, AResumedRunIsTheUnbrokenOne) {
   EXPECT_EQ(load_checkpoint(path, {}).at("steps").at("value").item(), 3);
 }
 
+TEST(Checkpoint, GradientsModesAndFrozenParametersResumeInAnyOrder) {
+  const TemporaryFolder folder;
+  const std::string path = folder.path() / "run.ckpt";
+  const auto finish = [](nn::Module& model, optim::Optimizer& optimizer) {
+    model(randn({5, 6})).sum().backward();
+    optimizer.step();
+    std::vector<std::vector<float>> values;
+    for (const auto& [key, x] : model.state_dict()) values.push_back(x.to_vector<float>());
+    return values;
+  };
+  const auto make = [] {
+    return nn::Sequential{nn::Linear(6, 6), nn::BatchNorm1d(6), nn::Linear(6, 6), nn::Linear(6, 6)};
+  };
+  nn::Sequential unbroken = make();
+  optim::AdamW optimizer(unbroken.parameters());
+  finish(unbroken, optimizer);
+  unbroken.get_submodule("0").requires_grad_(false);
+  unbroken.get_submodule("1").eval();
+  save_checkpoint(path, {{"model", unbroken}, {"optimizer", optimizer}});
+  const auto expected = finish(unbroken, optimizer);
+
+  nn::Sequential resumed = make();
+  const TensorList parameters = resumed.parameters();
+  optim::AdamW reversed(TensorList(parameters.rbegin(), parameters.rend()));
+  load_checkpoint(path, {{"model", resumed}, {"optimizer", reversed}});
+  EXPECT_EQ(finish(resumed, reversed), expected);
+}
+
 }  // namespace
 }  // namespace plait

@@ -184,8 +184,8 @@ def test_other_files_are_refused_by_name(path, tmp_path):
     plait.save({"w": plait.ones(1)}, path)
     with pytest.raises(ValueError, match="not a checkpoint"):
         plait.load_checkpoint(path)
-    plait.save({}, path, {"plait_checkpoint": "2"})
-    with pytest.raises(ValueError, match=r"version 2, .* upgrade Plait"):
+    plait.save({}, path, {"plait_checkpoint": "3"})
+    with pytest.raises(ValueError, match=r"version 3, .* upgrade Plait"):
         plait.load_checkpoint(path)
 
 

@@ -11,14 +11,17 @@ from typing import Any
 
 from plait import _C
 from plait._C.ops import load_metadata
+from plait._checkpoint.members import every_key
 from plait._checkpoint.restoring import (
     MisfitError,
     as_stateful,
     global_states,
     in_place,
+    read_now,
     set_global_states,
 )
 from plait._checkpoint.structure import MISFITS, flatten
+from plait.nn._state_dict import tensors_only
 from plait.nn.module import Module
 
 _GENERATORS = "(generators)"
@@ -29,8 +32,10 @@ _DICTS = "(dicts)"
 def save_checkpoint(path: str | os.PathLike[str], /, **objects: Any) -> None:
     """Saves the objects, and the random state of Plait, NumPy and `random`.
 
-    Whatever goes wrong, `path` holds all of the old checkpoint or all of the new one. In a job of
-    several ranks, all must call it, and rank 0 writes one file.
+    Gradients, frozen parameters and modes are saved with them. Whatever goes wrong, `path` holds
+    all of the old checkpoint or all of the new one. In a job of several ranks, all must call it,
+    and rank 0 writes one file. An earlier failure that nobody has seen is raised after the file
+    has been written.
 
     Args:
         objects: Modules, optimizers, schedules, scalers, loaders, stores and anything else with
@@ -48,18 +53,24 @@ def save_checkpoint(path: str | os.PathLike[str], /, **objects: Any) -> None:
     _C.save_checkpoint(path, {name: each for name, each in held.items() if each is not None})
 
 
-def _saved_names(path: str | os.PathLike[str]) -> list[str]:
+def _peek(path: str | os.PathLike[str]) -> tuple[list[str], bool]:
+    """The names of the saved objects, and whether the file has format 1."""
     # The load itself reports a file that cannot be read, and does so on all ranks.
     with contextlib.suppress(OSError, *MISFITS):
-        names = json.loads(load_metadata(path)["objects"])
-        return [name for name in names if isinstance(name, str)]
-    return []
+        metadata = load_metadata(path)
+        names = [name for name in json.loads(metadata["objects"]) if isinstance(name, str)]
+        return names, metadata["plait_checkpoint"] == "1"
+    return [], False
 
 
 def _keep(found: dict[str, Any], name: str, state: Any) -> None:
     if name == _VALUES and not isinstance(state, dict):
         raise ValueError("it is not a dict")
-    found[name] = set(state) if name == _DICTS else state
+    if name == _DICTS:
+        found[name] = set(state)
+    # A name that sorts before the list of dicts may turn out to be in it.
+    elif name == _VALUES or name in found.get(_DICTS, [name] if name < _DICTS else []):
+        found[name] = read_now(state)
 
 
 def load_checkpoint(path: str | os.PathLike[str], /, **objects: Any) -> dict[str, Any]:
@@ -70,9 +81,17 @@ def load_checkpoint(path: str | os.PathLike[str], /, **objects: Any) -> dict[str
     Returns:
         By name, the plain values that were saved, such as `step`, and the dicts not given here.
     """
+    names, is_format_1 = _peek(path)
+    with tensors_only() if is_format_1 else contextlib.nullcontext():
+        return _load(path, names, objects)
+
+
+def _load(
+    path: str | os.PathLike[str], saved_names: list[str], objects: dict[str, Any]
+) -> dict[str, Any]:
     # As in `best=model.state_dict()`, a dict may share memory with a module for now.
     modules = (each for each in objects.values() if isinstance(each, Module))
-    taken = {_C.place_of(x) for module in modules for x in module.state_dict().values()}
+    taken = {_C.place_of(x) for each in modules for x in (*each.parameters(), *each.buffers())}
     held = {}
     for name, value in objects.items():
         if (stateful := in_place(name, value, taken)) is None:
@@ -83,11 +102,12 @@ def load_checkpoint(path: str | os.PathLike[str], /, **objects: Any) -> dict[str
         held[name] = stateful
     # The file's other objects take part in the load, so that a malformed one changes nothing.
     found: dict[str, Any] = {}
-    for name in _saved_names(path):
+    for name in saved_names:
         if name == _GENERATORS:
             held[name] = as_stateful(name, global_states, set_global_states)
         elif name not in held:
             held[name] = as_stateful(name, dict, functools.partial(_keep, found, name))
+            held[name].streams = every_key
     try:
         _C.load_checkpoint(path, held)
     except MisfitError as error:

@@ -12,7 +12,9 @@ import numpy as np
 
 from plait import _C
 from plait._C import Tensor
+from plait._checkpoint.members import describe, describe_dict
 from plait._checkpoint.structure import MISFITS, flatten, unflatten
+from plait.optim._containers import map_tensors
 
 Place = tuple[int, int]
 
@@ -32,6 +34,11 @@ def as_stateful(name: str, get: Callable[[], Any], put: Callable[[Any], object])
             raise MisfitError(f"{name!r} does not fit: {error}") from error
 
     return _C.Stateful(lambda: flatten(get(), name), restore)
+
+
+def read_now(state: Any) -> Any:
+    """A streamed state with values in the place of its placeholders, so that it can be kept."""
+    return map_tensors(_C.values_of, state)
 
 
 def _is_parameter(x: Tensor) -> bool:
@@ -59,9 +66,9 @@ def _merged(old: Any, new: Any, taken: set[Place]) -> Any:
     if isinstance(old, Tensor) and isinstance(new, Tensor):
         fits = (old.shape, old.dtype) == (new.shape, new.dtype) and old.is_leaf
         if not _is_parameter(old) and (not fits or _C.place_of(old) in taken):
-            return new.to(old.device)
+            return _C.values_of(new).to(old.device)
         taken.add(_C.place_of(old))
-        old.detach()[...] = new.to(old.device)
+        _C.load_into(old.detach(), new)
         return old
     if isinstance(old, MutableMapping) and isinstance(new, Mapping):
         items = [(key, _merged(old.get(key), item, taken)) for key, item in new.items()]
@@ -71,8 +78,8 @@ def _merged(old: Any, new: Any, taken: set[Place]) -> Any:
         return old
     if type(old) is type(new) and type(new) in (list, tuple):
         shared = [_merged(*pair, taken) for pair in zip(old, new, strict=False)]
-        return type(new)([*shared, *new[len(old) :]])
-    return new
+        return type(new)([*shared, *read_now(new[len(old) :])])
+    return read_now(new)
 
 
 def _restore_dict(target: MutableMapping[Any, Any], items: Any, taken: set[Place]) -> None:
@@ -123,9 +130,14 @@ def in_place(name: str, value: Any, taken: set[Place]) -> _C.Stateful | None:
     if isinstance(value, Tensor):
         return _C.Stateful(value)
     if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
-        return as_stateful(name, value.state_dict, value.load_state_dict)
+        stateful = as_stateful(name, value.state_dict, value.load_state_dict)
+        describe(stateful, value)
+        return stateful
     if isinstance(value, MutableMapping):
-        return as_stateful(name, lambda: value, lambda items: _restore_dict(value, items, taken))
+        restore = functools.partial(_restore_dict, value, taken=taken)
+        stateful = as_stateful(name, lambda: value, restore)
+        describe_dict(stateful, value)
+        return stateful
     if isinstance(value, random.Random):
         return as_stateful(name, value.getstate, functools.partial(_set_generator, value))
     if isinstance(value, np.random.Generator):

@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from plait._C import Tensor
+from plait._C import Tensor, values_of
 from plait._C.ops import asarray
 
 # What a state of the wrong form may raise, in our code or in a generator's.
 MISFITS = (RuntimeError, ValueError, TypeError, LookupError, OverflowError, SyntaxError)
 # The key of the JSON that gives a state's structure, unless that is just tensors by name.
 _STRUCTURE = "(structure)"
+
+
+def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose keys start with `prefix`, by the rest of their keys."""
+    return {key[len(prefix) :]: value for key, value in entries.items() if key.startswith(prefix)}
 
 
 def flatten(state: Any, where: str) -> dict[str, Tensor]:
@@ -60,12 +65,12 @@ def unflatten(tensors: Mapping[str, Tensor]) -> Any:
     def rebuild(tagged: dict[str, Any]) -> Any:
         ((kind, content),) = tagged.items()
         if kind == "array":
-            return tensors[content[0]].numpy().view(content[1])
+            return values_of(tensors[content[0]]).numpy().view(content[1])
         return (
             tensors[content] if kind == "tensor" else {"dict": dict, "tuple": tuple}[kind](content)
         )
 
     try:
-        return json.loads(tensors[_STRUCTURE].numpy().tobytes(), object_hook=rebuild)
+        return json.loads(values_of(tensors[_STRUCTURE]).numpy().tobytes(), object_hook=rebuild)
     except MISFITS as error:
         raise ValueError(f"its structure is malformed: {error!r}") from None

@@ -7,15 +7,15 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from plait import _C
 from plait._C import Device, DType, Tensor
-from plait._C.ops import asarray
 from plait._compile import rehearsal
-from plait.nn import _on_symbols, _registry
+from plait.nn import _on_symbols, _registry, _state_dict
 from plait.nn._hooks import RemovableHandle, Stage, call_with_hooks
 from plait.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _Self = TypeVar("_Self", bound="Module")
 _Member = TypeVar("_Member")
@@ -52,20 +52,6 @@ def _without_repeats(named: Iterable[tuple[str, _Member]]) -> Iterator[tuple[str
         if id(member) not in seen:
             seen[id(member)] = member
             yield name, member
-
-
-def _as_tensor(key: str, value: object) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
-    if not isinstance(value, np.ndarray | np.generic):
-        raise TypeError(
-            f"load_state_dict: {key!r} must be a tensor or a NumPy array; "
-            f"received {type(value).__name__}"
-        )
-    try:
-        return asarray(np.asarray(value))
-    except TypeError as error:
-        raise TypeError(f"load_state_dict: {key!r}: {error}") from None
 
 
 class Module:
@@ -326,17 +312,30 @@ class Module:
         _C.convert_state([*self.named_parameters(), *self.named_buffers()], device, dtype)
         return self
 
-    def _own_state(self) -> dict[str, Tensor | None]:
-        kept = {name: b for name, b in self._buffers.items() if name not in self._transient_buffers}
-        return {**self._parameters, **kept}
+    def _overrides(self, *methods: str) -> bool:
+        return any(
+            getattr(getattr(self, name), "__func__", None) is not getattr(Module, name)
+            for name in methods
+        )
+
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to add other state to `state_dict`.
+
+        It may be tensors, arrays, numbers and strings, in lists, tuples and dicts.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no extra state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Takes back what `get_extra_state` returned. `load_state_dict` calls it."""
+        raise NotImplementedError(f"{type(self).__name__} must define set_extra_state too")
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """Returns parameters and persistent buffers, shared ones under each of their names.
+        """Returns parameters, persistent buffers and extra state, shared ones under each name.
 
-        The tensors share the module's memory, and are detached unless `keep_vars` is set.
+        The tensors share the module's memory, and are detached unless `keep_vars` is set. A child
+        that overrides this method or `load_state_dict` saves and loads its own part.
         """
-        named = self._named_tensors(Module._own_state, remove_duplicate=False)
-        return {prefix + key: tensor if keep_vars else tensor.detach() for key, tensor in named}
+        return {prefix + key: x for key, x in _state_dict.gather(self, keep_vars).items()}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor | np.ndarray[Any, Any]], strict: bool = True
@@ -344,19 +343,14 @@ class Module:
         """Copies tensors or NumPy arrays into the module, which keeps its dtypes and devices.
 
         If a shape differs or, when `strict`, a key is missing or unexpected, nothing is written
-        and a RuntimeError lists all such keys.
+        and a RuntimeError lists all such keys. The keys of a tied weight must have equal values.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(
                 f"load_state_dict: needs a mapping; received {type(state_dict).__name__}"
             )
-        targets = dict(self._named_tensors(Module._own_state, remove_duplicate=False))
-        # The values of unexpected keys are never used, and may be anything.
-        state = [
-            (str(key), _as_tensor(key, state_dict[key]) if key in targets else None)
-            for key in state_dict
-        ]
-        return IncompatibleKeys(*_C.load_state(list(targets.items()), state, strict))
+        load = _state_dict.Load(self, state_dict, strict)
+        return IncompatibleKeys(load.missing_keys, load.unexpected_keys)
 
     # Hooks
 

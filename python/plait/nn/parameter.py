@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 from plait._C import Tensor
+from plait._tensor_state import keep_shared
 
 
 class Parameter(Tensor):
@@ -22,6 +23,7 @@ class Parameter(Tensor):
     def __deepcopy__(self, memo: Any) -> Parameter:
         twin = Parameter.__new__(type(self), self.detach().copy(), self.requires_grad)
         memo[id(self)] = twin
+        keep_shared(self, twin, memo)
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 

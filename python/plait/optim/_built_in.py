@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from plait._C import Tensor
 from plait._C import optim as native
 from plait._C.ops import asarray
+from plait._checkpoint.structure import under
 from plait.autograd import enable_grad
 from plait.kvstore import KVStore
 from plait.optim import _custom_step, _saved_state
@@ -17,6 +18,8 @@ from plait.optim._state_view import StateView
 
 # In a saved state, the prefix of what a subclass keeps in Python.
 _CUSTOM = "custom."
+# The prefix instead if there are only the groups' other keys, which C++ can do without.
+_GROUP_KEYS = "group_keys."
 
 
 class _BuiltIn(Optimizer):
@@ -136,18 +139,20 @@ class _BuiltIn(Optimizer):
         Counts and moments share memory with the optimizer's, so later steps show in them.
         """
         saved, state = self._native.state_dict(), self._state._extras
-        if self._has_custom_step or any(each != {} for each in state.values()):
-            settings = [group._extras for group in self._groups]
+        settings = [group._extras for group in self._groups]
+        is_custom = self._has_custom_step or any(each != {} for each in state.values())
+        if is_custom or any(settings):
             own = _saved_state.pack(
                 type(self).__name__, self._parameters_by_group(), settings, state
             )
-            saved |= {_CUSTOM + key: value for key, value in own.items()}
+            prefix = _CUSTOM if is_custom else _GROUP_KEYS
+            saved |= {prefix + key: value for key, value in own.items()}
         return saved
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Copies a saved state in, or raises and changes nothing."""
         unpacked = None
-        if own := _saved_state.under(_CUSTOM, state_dict):
+        if own := under(_CUSTOM, state_dict) or under(_GROUP_KEYS, state_dict):
             unpacked = _saved_state.Unpacked(type(self).__name__, self._parameters_by_group(), own)
         rest = {key: value for key, value in state_dict.items() if not key.startswith(_CUSTOM)}
         if type(self).state_dict is not _BuiltIn.state_dict:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait._C import optim as native
+from plait._C import run_indivisibly
 from plait._compile import rehearsal
 from plait.autograd import enable_grad
 from plait.optim._param_group import scheduled_values
@@ -66,7 +67,8 @@ def wrap_optimizer_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 args = (closure, *args[1:])
             else:
                 kwargs["closure"] = closure
-        return step(optimizer, *args, **kwargs)
+        # A save on another thread must not find only some parameters updated.
+        return run_indivisibly(lambda: step(optimizer, *args, **kwargs))
 
     return prepared(wrapper)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from plait._C import Tensor
+from plait._C import Tensor, saved_positions
 from plait._C import optim as native
-from plait._checkpoint.structure import MISFITS, flatten, unflatten
+from plait._checkpoint.structure import MISFITS, flatten, under, unflatten
 from plait.optim._containers import leaves, map_leaves
 
 # A parameter's tensors are "state.P.NAME". Everything else is encoded under this prefix.
@@ -16,13 +16,16 @@ _VALUES = "values."
 _SAVEABLE = (Tensor, np.ndarray, np.generic, int, float, str, type(None))
 
 
-def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries whose keys start with `prefix`, by the rest of their keys."""
-    return {key[len(prefix) :]: value for key, value in entries.items() if key.startswith(prefix)}
-
-
 def _shapes(groups: Sequence[Sequence[Tensor]]) -> list[list[tuple[int, ...]]]:
     return [[tuple(parameter.shape) for parameter in group] for group in groups]
+
+
+def _in_saved_order(groups: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    """Groups of the same sizes, with each parameter where the checkpoint being loaded has it."""
+    flat = list(leaves(groups))
+    by_position = dict(zip(saved_positions(flat), flat, strict=True))
+    ordered = (by_position[position] for position in range(len(flat)))
+    return [[next(ordered) for _ in group] for group in groups]
 
 
 def _copy_for(parameter: Tensor, value: Any) -> Any:
@@ -89,6 +92,7 @@ class Unpacked:
         if not (encoded := under(_VALUES, saved)):
             raise ValueError("this state was not saved by an optimizer written in Python")
         values = unflatten(encoded)
+        parameters = _in_saved_order(parameters)
         if values["shapes"] != _shapes(parameters):
             raise ValueError(
                 f"its groups have parameters of the shapes {_shapes(parameters)}, but were saved "

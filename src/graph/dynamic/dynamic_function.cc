@@ -3,12 +3,13 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "engine/engine.h"
+#include "engine/host.h"
+#include "engine/standstill.h"
 #include "graph/formula_call.h"
 #include "plait/autograd.h"
 #include "tensor/symbolic/phase.h"
 #include "tensor/tensor_impl.h"
-#include "engine/engine.h"
-#include "engine/host.h"
 
 namespace plait::graph {
 namespace {
@@ -166,6 +167,8 @@ class Logger final : public Tracer {
 
 void run_logged(ProgramCache& cache, ProgramCache::Caller& caller,
                 const std::shared_ptr<BackwardCompiler>& backward, FunctionRef<void()> body) {
+  // Until the log has run, gradients and state may be tensors that have no values to save.
+  const engine::Indivisible whole_call;
   Logger logger(cache, caller, backward);
   try {
     const TracerScope tracing(&logger);

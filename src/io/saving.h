@@ -1,0 +1,34 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+
+#include "engine/standstill.h"
+#include "plait/tensor.h"
+
+/// What every way of saving tensors does before and after it writes.
+namespace plait::io {
+
+/// Keeps other threads from writing to some tensors, so that a file holds them as of one moment.
+class HeldTensors {
+ public:
+  HeldTensors() = default;
+  /// The moment is not inside another thread's step. To choose the tensors at the same moment, do
+  /// so under a `Standstill` and make this before that ends.
+  explicit HeldTensors(const TensorList& tensors);
+
+  void release() { hold_ = nullptr; }
+
+ private:
+  std::unique_ptr<engine::WriteHold> hold_;
+};
+
+/// Waits for all work, and returns the first failure that nobody has seen, or null.
+std::exception_ptr take_unseen_failure();
+/// Throws `failure`, if there is one, and says that the file is whole.
+void report_after_saving(const std::exception_ptr& failure);
+/// Does both in a job of several ranks. An update whose reduction fails is skipped, so the weights
+/// are worth saving, but must not pass for updated ones.
+void settle_after_saving();
+
+}  // namespace plait::io

@@ -1,0 +1,92 @@
+#include "nn/pending_load.h"
+
+#include <numeric>
+
+#include "backend/device_context.h"
+#include "core/fail.h"
+#include "engine/engine.h"
+#include "plait/autograd.h"
+#include "tensor/copy.h"
+#include "tensor/deferred.h"
+#include "tensor/tensor_impl.h"
+
+namespace plait::nn {
+namespace {
+
+thread_local PendingLoad* current = nullptr;
+
+}  // namespace
+
+PendingLoad::PendingLoad() : outer_(std::exchange(current, this)) {}
+PendingLoad::~PendingLoad() { current = outer_; }
+
+Tensor PendingLoad::placeholder(const Shape& shape, DType dtype, std::function<Tensor()> read) {
+  Tensor x = deferred_zeros(shape, dtype, Device());
+  // Code that uses it as a value then throws, and does not see zeros.
+  x.impl().storage->backing = Backing::kLost;
+  sources_[x.impl().storage.get()] = {x, std::move(read)};
+  return x;
+}
+
+void PendingLoad::finish() {
+  for (const auto& [target, placeholder] : std::exchange(writes_, {})) {
+    Tensor values = values_of(placeholder);
+    Tensor near = values.to(target.device());
+    load_into(target, near);
+    discard(near);
+    discard(values);
+  }
+}
+
+bool is_placeholder(const Tensor& x) {
+  return current != nullptr && current->sources_.contains(x.impl().storage.get());
+}
+
+Tensor values_of(const Tensor& x) {
+  return is_placeholder(x) ? current->sources_.at(x.impl().storage.get()).read() : x;
+}
+
+void load_into(const Tensor& target, const Tensor& value) {
+  if (is_placeholder(value)) {
+    // What could stop the write half way through the load must refuse the load now.
+    if (may_overlap_itself(target.shape().sizes(), target.strides()))
+      fail(ErrorKind::kValue, "{} is a broadcast view, which cannot be written to",
+           describe(target));
+    check_assignable(value.shape(), target.shape());
+    require_memory(target.impl().storage);
+    current->writes_.emplace_back(target.detach(), value);
+    return;
+  }
+  const NoGrad no_grad;
+  target.assign(value);
+}
+
+std::vector<std::size_t> saved_positions(const TensorList& parameters) {
+  std::vector<std::size_t> unchanged(parameters.size());
+  std::iota(unchanged.begin(), unchanged.end(), 0);
+  if (current == nullptr || current->saved_order_.size() != parameters.size()) return unchanged;
+  std::unordered_map<const TensorImpl*, std::size_t> known;
+  for (const std::size_t i : unchanged) known[&current->saved_order_[i].impl()] = i;
+  std::vector<std::size_t> positions;
+  for (const Tensor& parameter : parameters) {
+    const auto found = known.find(&parameter.impl());
+    if (found == known.end()) return unchanged;
+    positions.push_back(found->second);
+  }
+  return positions;
+}
+
+void discard(Tensor& temporary) {
+  Storage& storage = *temporary.impl().storage;
+  try {
+    engine::engine().wait(storage.var);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody needs its value.
+  }
+  engine::MemoryPool& pool = context_of(storage.device()).pool;
+  const std::int64_t bytes = storage.bytes();
+  const std::int64_t cached = pool.stats().cached_bytes;
+  temporary = {};
+  if (pool.stats().cached_bytes > cached) pool.free_cached(bytes);
+}
+
+}  // namespace plait::nn
