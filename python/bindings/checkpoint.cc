@@ -5,6 +5,7 @@
 #include <pybind11/functional.h>
 #include <pybind11/stl/filesystem.h>
 
+#include "autograd/leaf.h"
 #include "bindings/binding.h"
 #include "engine/standstill.h"
 #include "nn/pending_load.h"
@@ -53,9 +54,12 @@ const Binding kBinding([](Modules& modules) {
   modules.root.def("values_of", nn::values_of);
   modules.root.def("load_into", nn::load_into);
   modules.root.def("saved_positions", nn::saved_positions);
-  modules.root.def("run_indivisibly", [](const py::function& function) -> py::object {
+  // A save on another thread sees all of the step or none of it.
+  modules.root.def("run_as_step", [](const py::function& step, const TensorList& parameters) {
     const engine::Indivisible whole;
-    return function();
+    py::object result = step();
+    autograd::note_step(parameters);
+    return result;
   });
   bind_sharing(modules.root);
   modules.root.def("save_checkpoint", save_checkpoint);

@@ -25,6 +25,22 @@ Leaf::Leaf(const Tensor& value) { describe(value); }
 void Leaf::describe(const Tensor& value) {
   outputs = {ValueInfo(value)};
   order_ = memory_order(value);
+  use.follow(value.impl().storage);
+}
+
+void Leaf::note(GradientUse::Event event) {
+  StaticTracer* tracer = static_tracer();
+  if (tracer == nullptr) return use.note(event);
+  tracer->before_kernels([this, alive = weak_from_this(), event] {
+    if (const auto held = alive.lock()) use.note(event);
+  });
+}
+
+void note_step(const TensorList& parameters) {
+  for (const Tensor& parameter : parameters) {
+    auto* leaf = dynamic_cast<Leaf*>(parameter.impl().history.get());
+    if (leaf != nullptr && leaf->grad().defined()) leaf->note(GradientUse::Event::kStepped);
+  }
 }
 
 void Leaf::add_sync(const std::shared_ptr<GradientSync>& sync, int number) {
@@ -73,6 +89,7 @@ void Leaf::set_grad(Tensor grad) {
 
 void Leaf::accumulate(Tensor contribution) {
   if (is_frozen) return;
+  note(GradientUse::Event::kAdded);
   Tensor total = grad();
   if (!total.defined()) {
     if (!is_exclusive(contribution) || !is_dense(contribution, order_)) {
@@ -103,6 +120,7 @@ void Leaf::accumulate(Tensor contribution) {
 namespace {
 
 using autograd::Leaf;
+using Event = autograd::GradientUse::Event;
 
 Leaf* leaf_of(const TensorImpl& impl) {
   return impl.history_is_stale() ? nullptr : dynamic_cast<Leaf*>(impl.history.get());
@@ -121,6 +139,7 @@ void note_gradient_use(const Tensor& x) {
 void replace_gradient(Leaf& leaf, const Tensor& grad) {
   if (const auto [sync, number] = leaf.sync_place(); sync)
     sync->before_replace(number, !grad.defined());
+  leaf.note(grad.defined() ? Event::kReplaced : Event::kDropped);
   leaf.set_grad(grad);
 }
 
@@ -159,6 +178,7 @@ Tensor Tensor::grad() const {
   Leaf* leaf = leaf_of(impl());
   if (leaf == nullptr) return {};
   if (const auto sync = leaf->sync_place().sync) sync->before_read();
+  leaf->note(Event::kRead);
   return leaf->grad();
 }
 

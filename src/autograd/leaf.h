@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "autograd/gradient_sync.h"
+#include "autograd/gradient_use.h"
 #include "autograd/node.h"
 
 namespace plait::autograd {
@@ -30,6 +31,10 @@ class Leaf final : public Node {
   /// That sync's `state`, or 0.
   [[nodiscard]] std::uint64_t sync_state() const;
 
+  /// Tells `use`: now, or in a static trace at each call.
+  void note(GradientUse::Event event);
+
+  GradientUse use;
   /// It was frozen after something recorded it.
   bool is_frozen = false;
 
@@ -41,6 +46,9 @@ class Leaf final : public Node {
   std::vector<std::pair<std::weak_ptr<GradientSync>, int>> syncs_;
   Tensor grad_;  ///< `process_mutex` guards the handle.
 };
+
+/// Records that an optimizer's step has used these parameters' gradients, or has been skipped.
+void note_step(const TensorList& parameters);
 
 /// True if nothing else can see the memory of `x`, which is dense and covers all of it.
 bool is_exclusive(const Tensor& x);

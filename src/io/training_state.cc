@@ -1,17 +1,20 @@
 // The record is JSON, in which a name is "OBJECT/PATH", or "OPTIMIZER/POSITION":
 //
-//     "parameters": [{"names": [...], "trained": true, "gradient": true, "deferred": false}, ...]
+//     "parameters": [{"names": [...], "trained": true, "gradient": true, "deferred": false,
+//                     "spent": false, "fate": 0}, ...]
 //     "modes": {NAME: true, ...}
 //     "optimizers": {OBJECT: its number of parameters, ...}
 //     "scalers": {OBJECT: {OPTIMIZER: {"finite": true, "stepped": false}, ...}, ...}
 //
-// A parameter's gradients are tensors beside the record, under its first name.
+// A parameter's gradients are tensors beside the record, under its first name. A spent one, which a
+// step has used, is there only if the loop's habit (`GradientUse::Fate`) is to keep adding to it.
 
 #include "io/training_state.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "autograd/leaf.h"
 #include "core/element.h"
@@ -28,6 +31,7 @@ namespace {
 
 using kvstore::GradientReducer;
 using nlohmann::json;
+using Fate = autograd::GradientUse::Fate;
 
 const std::string kRecordKey = std::string(kTrainingPrefix) + "record";
 
@@ -79,6 +83,25 @@ Tensor deferred_of(const Tensor& parameter) {
   return leaf_of(parameter) != nullptr ? usable(GradientReducer::deferred_of(parameter)) : Tensor();
 }
 
+/// Adds to a parameter's `entry`, and its gradients to `state`.
+void record_parameter(const Tensor& parameter, bool has_optimizer, json& entry, StateDict& state) {
+  const autograd::Leaf* leaf = leaf_of(parameter);
+  const Tensor gradient = gradient_of(parameter);
+  const Fate fate = leaf != nullptr ? leaf->use.fate.load() : Fate::kDropped;
+  const bool is_spent =
+      gradient.defined() &&
+      (leaf->use.is_stepped() || (!has_optimizer && leaf->use.have_weights_changed()));
+  entry["trained"] = parameter.requires_grad();
+  entry["spent"] = is_spent;
+  entry["fate"] = fate;
+  for (const auto& [kind, x] :
+       {std::pair("gradient", is_spent && fate != Fate::kKept ? Tensor() : gradient),
+        std::pair("deferred", deferred_of(parameter))}) {
+    entry[kind] = x.defined();
+    if (x.defined()) state[tensor_key(kind, entry)] = x;
+  }
+}
+
 json record_of_turns(const amp::GradScaler& scaler, const NamedMembers& objects) {
   json record = json::object();
   for (const auto& [name, members] : objects) {
@@ -106,6 +129,7 @@ StateDict training_state_of(const NamedMembers& objects) {
                  {"scalers", json::object()}};
   TensorList parameters;
   std::unordered_map<const TensorImpl*, std::size_t> numbers;
+  std::unordered_set<const TensorImpl*> optimized;
   const auto add_name = [&](const Tensor& parameter, const std::string& name) {
     const auto [entry, is_new] = numbers.emplace(&parameter.impl(), parameters.size());
     if (is_new) parameters.push_back(parameter);
@@ -120,17 +144,13 @@ StateDict training_state_of(const NamedMembers& objects) {
     const TensorList own = parameters_of(*members.optimizer);
     record["optimizers"][name] = own.size();
     for (std::size_t i = 0; i < own.size(); ++i) add_name(own[i], name_of(name, i));
+    for (const Tensor& parameter : own) optimized.insert(&parameter.impl());
   }
 
   StateDict state;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    json& entry = record["parameters"][i];
-    entry["trained"] = parameters[i].requires_grad();
-    for (const auto& [kind, x] : {std::pair("gradient", gradient_of(parameters[i])),
-                                  std::pair("deferred", deferred_of(parameters[i]))}) {
-      entry[kind] = x.defined();
-      if (x.defined()) state[tensor_key(kind, entry)] = x;
-    }
+    const bool has_optimizer = optimized.contains(&parameters[i].impl());
+    record_parameter(parameters[i], has_optimizer, record["parameters"][i], state);
   }
   const std::string text = record.dump(-1, ' ', false, json::error_handler_t::replace);
   state[kRecordKey] = from_host(text.data(), {std::ssize(text)}, uint8);
@@ -211,7 +231,15 @@ class TrainingLoad::Reading {
     if (record == nullptr || !names_.emplace(&x.impl(), name).second) return;
     if (!x.is_leaf() || !is_floating(x.dtype())) return;
     Parameter parameter = {.tensor = x, .is_trained = record->at("trained")};
+    parameter.fate = record->at("fate");
+    const bool is_spent = record->at("spent");
+    parameter.is_stepped = is_spent && parameter.fate == Fate::kKept;
     Tensor gradient = saved_tensor(own(), "gradient", name, x);
+    if (is_spent && parameter.fate == Fate::kZeroed) {
+      gradient = pending_.placeholder(x.shape(), x.dtype(), [shape = x.shape(), dtype = x.dtype()] {
+        return zeros(shape, {.dtype = dtype});
+      });
+    }
     const Tensor deferred = read_deferred(parameter, name);
     if (deferred.defined() && leaf_of(x) != nullptr && leaf_of(x)->sync_place().sync) {
       parameter.deferred = optim::copy_for(x, deferred, compute_dtype(x.dtype()));
@@ -337,11 +365,15 @@ void TrainingLoad::commit() const {
   for (const optim::Optimizer* optimizer : optimizers_) {
     if (optimizer->reducer()) optimizer->reducer()->forget();
   }
-  for (const auto& [x, is_trained, gradient, is_deferred, deferred] : parameters_) {
-    x.set_requires_grad(is_trained);
+  for (const Parameter& saved : parameters_) {
+    const Tensor& x = saved.tensor;
+    x.set_requires_grad(saved.is_trained);
     x.set_grad({});
-    if (gradient.defined()) x.set_grad(gradient.to(x.device()).astype(x.dtype()));
-    if (is_deferred && leaf_of(x) != nullptr) GradientReducer::set_deferred(x, deferred);
+    if (saved.gradient.defined()) x.set_grad(saved.gradient.to(x.device()).astype(x.dtype()));
+    if (leaf_of(x) == nullptr) continue;
+    leaf_of(x)->use.fate = saved.fate;
+    if (saved.is_stepped) autograd::note_step({x});
+    if (saved.is_deferred) GradientReducer::set_deferred(x, saved.deferred);
   }
   for (const auto& [scaler, turns] : turns_) scaler->set_turns(turns);
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "autograd/gradient_use.h"
 #include "io/checkpoint_file.h"
 #include "nn/pending_load.h"
 #include "plait/checkpoint.h"
@@ -47,6 +48,8 @@ class TrainingLoad {
     Tensor tensor;
     bool is_trained;
     Tensor gradient = {};
+    bool is_stepped = false;
+    autograd::GradientUse::Fate fate = {};
     /// Some rank has a deferred gradient for it, though this one's may be no tensor.
     bool is_deferred = false;
     Tensor deferred = {};

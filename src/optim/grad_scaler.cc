@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "autograd/leaf.h"
 #include "core/element.h"
 #include "core/fail.h"
 #include "engine/host.h"
@@ -143,6 +144,8 @@ bool GradScaler::begin_unscaled_step(optim::Optimizer& optimizer) {
   const Tensor is_finite = begin_step(optimizer);
   bool is_taken = true;
   take_turn(optimizer, [&] { is_taken = optim::read_now(is_finite) != 0; });
+  for (std::size_t i = 0; !is_taken && i < optimizer.group_count(); ++i)
+    autograd::note_step(optimizer.param_group(i).params());
   return is_taken;
 }
 

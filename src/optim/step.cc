@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "autograd/leaf.h"
 #include "core/fail.h"
 #include "engine/host.h"
+#include "engine/standstill.h"
 #include "kvstore/reducer.h"
 #include "operator/update/update.h"
 #include "optim/blend.h"
@@ -148,12 +150,17 @@ void Optimizer::step(const Tensor& grad_scale) {
   }
   guard_groups();
   const NoGrad no_grad;
-  if (custom_rule_) return custom_step(grad_scale);
-  Step step(rule_, reducer_ != nullptr);
-  for (std::size_t i = 0; i < group_count(); ++i) step.add_group(groups_[i]);
-  step.set_scale(grad_scale);
-  step.propose();
-  step.run();
+  const engine::Indivisible whole_step;
+  if (custom_rule_) {
+    custom_step(grad_scale);
+  } else {
+    Step step(rule_, reducer_ != nullptr);
+    for (std::size_t i = 0; i < group_count(); ++i) step.add_group(groups_[i]);
+    step.set_scale(grad_scale);
+    step.propose();
+    step.run();
+  }
+  for (const ParamGroup& group : groups_) autograd::note_step(group.params());
 }
 
 }  // namespace plait::optim

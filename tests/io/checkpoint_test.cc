@@ -58,6 +58,8 @@ TEST(Checkpoint, GradientsModesAndFrozenParametersResumeInAnyOrder) {
   nn::Sequential unbroken = make();
   optim::AdamW optimizer(unbroken.parameters());
   finish(unbroken, optimizer);
+  optimizer.zero_grad();
+  unbroken(randn({5, 6})).sum().backward();
   unbroken.get_submodule("0").requires_grad_(false);
   unbroken.get_submodule("1").eval();
   save_checkpoint(path, {{"model", unbroken}, {"optimizer", optimizer}});

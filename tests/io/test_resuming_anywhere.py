@@ -55,13 +55,13 @@ class Run:
         return [
             *step,
             self._decay,
-            # With no zero_grad, the next step adds to these gradients.
+            self.optimizer.zero_grad,
             *step,
             self.optimizer.zero_grad,
             lambda: self.model[0].requires_grad_(False),
             self.model[1].eval,
             *step,
-            lambda: self.optimizer.zero_grad(set_to_none=False),
+            self.optimizer.zero_grad,
             lambda: self.model[3].requires_grad_(False),
             *step,
         ]
@@ -87,6 +87,57 @@ def test_every_point_of_a_run(kind, wrap, has_run, path):
         second.run(stop=17 * has_run)
         plait.load_checkpoint(path, **second.objects)
         assert second.run(start=point) == expected, point
+
+
+def zero_by_hand(optimizer):
+    for p in optimizer.param_groups[0]["params"]:
+        if p.grad is not None:
+            p.grad[...] = 0
+
+
+CLEARINGS = {
+    "dropped": lambda optimizer: optimizer.zero_grad(),
+    "zeroed": lambda optimizer: optimizer.zero_grad(set_to_none=False),
+    "by hand": zero_by_hand,
+    "kept": lambda optimizer: None,
+}
+
+
+@pytest.mark.parametrize("clearing", CLEARINGS)
+@pytest.mark.parametrize("is_static", [None, False, True])
+def test_a_loop_that_saves_before_zero_grad_resumes_at_its_top(is_static, clearing, path):
+    def train(start, saves_at=None):
+        model = nn.ParameterList([nn.Parameter(plait.ones(20)) for _ in range(2)])
+        optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+
+        def step(count):
+            sum(p.sin().sum() for p in list(model)[:count]).backward()
+            optimizer.step()
+
+        step = step if is_static is None else plait.compile(step, is_static=is_static)
+        if start:
+            plait.load_checkpoint(path, model=model, optimizer=optimizer)
+        for i in range(start, 7):
+            # Whether the second parameter then has zeros or no gradient shows in its momentum.
+            step(2 if i < 4 else 1)
+            if i == saves_at:
+                plait.save_checkpoint(path, model=model, optimizer=optimizer)
+            CLEARINGS[clearing](optimizer)
+        return [p.tolist() for p in model]
+
+    assert train(0) == train(0, saves_at=3)
+    assert any("/gradient/" in key for key in plait.load(path)) == (clearing == "kept")
+    assert train(0) == train(4, saves_at=4) == train(5)
+
+
+def test_a_gradient_that_an_update_by_hand_has_used_is_not_restored(path):
+    w = plait.ones(2, requires_grad=True)
+    w.sum().backward()
+    with plait.no_grad():
+        w -= w.grad
+    plait.save_checkpoint(path, w=w)
+    plait.load_checkpoint(path, w=w)
+    assert w.grad is None
 
 
 def test_a_refused_load_leaves_the_training_state(path):

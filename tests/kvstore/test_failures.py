@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import plait
 from support.processes import outcome_of
 from support.ranks import job_environment, printed_by_ranks, run_ranks, started
 
@@ -161,7 +162,7 @@ def test_weights_that_drift_apart_end_the_job(mode):
         assert "ranks 0 and 1 have drifted apart" in last_line(outcome)
 
 
-def test_a_survivor_does_not_save_weights_that_missed_their_updates(tmp_path):
+def test_a_survivor_saves_its_weights_and_hears_that_they_missed_an_update(tmp_path):
     script = f"""
         weight = plait.ones(3, requires_grad=True)
         optimizer = optim.SGD([weight], kvstore=kv)
@@ -173,7 +174,7 @@ def test_a_survivor_does_not_save_weights_that_missed_their_updates(tmp_path):
         plait.save({{"weight": weight}}, "{tmp_path}/weights")
     """
     assert "rank 1 has died" in last_line(run_ranks(script, 2)[0])
-    assert list(tmp_path.iterdir()) == []
+    assert plait.load(tmp_path / "weights")["weight"].tolist() == [1, 1, 1]
 
 
 def test_the_order_of_collectives_does_not_follow_which_is_ready_first():

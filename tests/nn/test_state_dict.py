@@ -73,7 +73,9 @@ def test_a_checkpoint_of_format_1_has_only_tensors():
             return 1
 
     model = Later(1).eval()
-    plait.load_checkpoint(Path(__file__).parents[1] / "io/checkpoint_files/version1.ckpt", model=model)
+    plait.load_checkpoint(
+        Path(__file__).parents[1] / "io/checkpoint_files/version1.ckpt", model=model
+    )
     assert (model.running_mean.item(), model.training) == (1, False)
 
 

@@ -41,7 +41,9 @@ def describe(stateful: _C.Stateful, value: object) -> None:
             (path, functools.partial(_is_training, each), functools.partial(_set_mode, each))
             for path, each in value.named_modules()
         ]
-        stateful.set_members(list(value.named_parameters(remove_duplicate=False)), modes, None, None)
+        stateful.set_members(
+            list(value.named_parameters(remove_duplicate=False)), modes, None, None
+        )
         if not value._overrides("state_dict", "load_state_dict"):
             stateful.streams = plain_tensors(value).__contains__
     elif isinstance(value, Optimizer):

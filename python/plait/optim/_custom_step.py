@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait._C import optim as native
-from plait._C import run_indivisibly
+from plait._C import run_as_step
 from plait._compile import rehearsal
 from plait.autograd import enable_grad
 from plait.optim._param_group import scheduled_values
@@ -67,8 +67,7 @@ def wrap_optimizer_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 args = (closure, *args[1:])
             else:
                 kwargs["closure"] = closure
-        # A save on another thread must not find only some parameters updated.
-        return run_indivisibly(lambda: step(optimizer, *args, **kwargs))
+        return run_as_step(lambda: step(optimizer, *args, **kwargs), optimizer._parameters())
 
     return prepared(wrapper)
 
