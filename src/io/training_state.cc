@@ -92,7 +92,8 @@ void record_parameter(const Tensor& parameter, bool has_optimizer, json& entry, 
       gradient.defined() &&
       (leaf->use.is_stepped() || (!has_optimizer && leaf->use.have_weights_changed()));
   entry["trained"] = parameter.requires_grad();
-  entry["spent"] = is_spent;
+  // One that the loop drops is as good as gone.
+  entry["spent"] = is_spent && fate != Fate::kDropped;
   entry["fate"] = fate;
   for (const auto& [kind, x] :
        {std::pair("gradient", is_spent && fate != Fate::kKept ? Tensor() : gradient),

@@ -17,6 +17,7 @@ class Momentum(optim.Optimizer):
     def __init__(self, params, lr):
         super().__init__(params, {"lr": lr})
 
+    @plait.no_grad()
     def step(self, closure=None):
         for group in self.param_groups:
             for p in (p for p in group["params"] if p.grad is not None):
@@ -111,10 +112,10 @@ def test_a_loop_that_saves_before_zero_grad_resumes_at_its_top(is_static, cleari
         optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
 
         def step(count):
-            sum(p.sin().sum() for p in list(model)[:count]).backward()
+            sum(plait.sin(p).sum() for p in list(model)[:count]).backward()
             optimizer.step()
 
-        step = step if is_static is None else plait.compile(step, is_static=is_static)
+        step = step if is_static is None else plait.compile(step, static=is_static)
         if start:
             plait.load_checkpoint(path, model=model, optimizer=optimizer)
         for i in range(start, 7):
@@ -193,16 +194,16 @@ def test_a_failed_gradient_does_not_stop_a_save(path):
 
 DEFERRING = """
     plait.manual_seed(0)
-    model = nn.ParameterDict({name: nn.Parameter(plait.randn(40)) for name in ("all", "rare")})
+    model = nn.ParameterList([nn.Parameter(plait.randn(40)) for _ in range(2)])
     optimizer = optim.SGD(model.parameters(), lr=0.1, kvstore=kv)
     state = dict(model=model, optimizer=optimizer)
     samples = plait.randn((3, 6, 40))
 
     def backward(batch):
         own = samples[batch, kv.rank :: kv.num_workers]
-        loss = (own * model["all"]).sin().mean()
+        loss = plait.sin(own * model[0]).mean()
         if batch == 1 and kv.rank == 1 % kv.num_workers:
-            loss = loss + model["rare"].sum() * kv.num_workers
+            loss = loss + model[1].sum() * kv.num_workers
         loss.backward()
 
     def begin():
@@ -214,7 +215,7 @@ DEFERRING = """
         if last_batch:
             backward(2)
         optimizer.step()
-        print(*plait.concat(list(model.values())).tolist())
+        print(*plait.concat(list(model)).tolist())
 """
 
 

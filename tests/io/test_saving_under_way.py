@@ -20,15 +20,16 @@ class Descent(optim.Optimizer):
     def __init__(self, params, lr):
         super().__init__(params, {"lr": lr})
 
+    @plait.no_grad()
     def step(self, closure=None):
-        for p in self.param_groups[0]["params"]:
+        for p in (p for group in self.param_groups for p in group["params"]):
             p -= p.grad
 
 
 WRAPS = {
     "eager": lambda step: step,
     "compiled": plait.compile,
-    "static": lambda step: plait.compile(step, is_static=True),
+    "static": lambda step: plait.compile(step, static=True),
 }
 
 

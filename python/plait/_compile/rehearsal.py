@@ -59,10 +59,7 @@ def note_module(module: Module) -> None:
     for each in module.modules():
         members = vars(each)
         snapshot = members, tuple(members.values()), each._hooks, tuple(each._hooks)
-        if (
-            rehearsal.modules.setdefault(id(members), snapshot) is snapshot
-            and rehearsal.is_forecast
-        ):
+        if rehearsal.modules.setdefault(id(members), snapshot) is snapshot and rehearsal.is_forecast:
             # What a module makes on its first call, such as a mask, would have no values.
             for table in (members, each._buffers, each._parameters, each._modules):
                 rehearsal.undo.callback(_restore, table, table.copy())
