@@ -161,6 +161,7 @@ void Optimizer::step(const Tensor& grad_scale) {
     step.run();
   }
   for (const ParamGroup& group : groups_) autograd::note_step(group.params());
+  if (reducer_) reducer_->finish_step();
 }
 
 }  // namespace plait::optim

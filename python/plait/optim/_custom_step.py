@@ -67,7 +67,10 @@ def wrap_optimizer_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 args = (closure, *args[1:])
             else:
                 kwargs["closure"] = closure
-        return run_as_step(lambda: step(optimizer, *args, **kwargs), optimizer._parameters())
+        result = run_as_step(lambda: step(optimizer, *args, **kwargs), optimizer._parameters())
+        if optimizer._has_ranks:
+            optimizer._core().finish_step()
+        return result
 
     return prepared(wrapper)
 
