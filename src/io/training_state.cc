@@ -4,6 +4,7 @@
 //                     "spent": false, "fate": 0}, ...]
 //     "modes": {NAME: true, ...}
 //     "optimizers": {OBJECT: its number of parameters, ...}
+//     "statistics": {OPTIMIZER: the rank's share in running statistics not yet averaged, ...}
 //     "scalers": {OBJECT: {OPTIMIZER: {"finite": true, "stepped": false}, ...}, ...}
 //
 // A parameter's gradients are tensors beside the record, under its first name. A spent one, which a
@@ -64,6 +65,9 @@ bool has_failed(const Tensor& x) {
   return false;
 }
 
+/// Unlike `item`, it does not count as the script's own read of a total.
+bool is_zero(const Tensor& x) { return x.to_vector<double>().at(0) == 0; }
+
 /// No tensor if no step would use it.
 Tensor usable(const Tensor& gradient) {
   return gradient.defined() && !has_failed(gradient) ? gradient.detach() : Tensor();
@@ -76,7 +80,7 @@ autograd::Leaf* leaf_of(const Tensor& parameter) {
 Tensor gradient_of(const Tensor& parameter) {
   if (leaf_of(parameter) == nullptr) return {};
   const Tensor users = usable(GradientReducer::users_of(parameter));
-  return users.defined() && users.item() == 0 ? Tensor() : usable(leaf_of(parameter)->grad());
+  return users.defined() && is_zero(users) ? Tensor() : usable(leaf_of(parameter)->grad());
 }
 
 Tensor deferred_of(const Tensor& parameter) {
@@ -109,7 +113,7 @@ json record_of_turns(const amp::GradScaler& scaler, const NamedMembers& objects)
     const auto turn = scaler.turns().find(members.optimizer);
     if (turn == scaler.turns().end()) continue;
     const auto& [is_finite, has_stepped] = turn->second;
-    record[name] = {{"finite", has_failed(is_finite) || is_finite.item() != 0},
+    record[name] = {{"finite", has_failed(is_finite) || !is_zero(is_finite)},
                     {"stepped", has_stepped}};
   }
   return record;
@@ -126,7 +130,7 @@ NamedMembers members_of(const NamedObjects& objects) {
 StateDict training_state_of(const NamedMembers& objects) {
   json record = {{"parameters", json::array()},
                  {"modes", json::object()},
-                 {"optimizers", json::object()},
+                 {"optimizers", json::object()}, {"statistics", json::object()},
                  {"scalers", json::object()}};
   TensorList parameters;
   std::unordered_map<const TensorImpl*, std::size_t> numbers;
@@ -144,6 +148,9 @@ StateDict training_state_of(const NamedMembers& objects) {
     if (members.optimizer == nullptr) continue;
     const TensorList own = parameters_of(*members.optimizer);
     record["optimizers"][name] = own.size();
+    if (const auto& reducer = members.optimizer->reducer()) {
+      if (const auto share = reducer->statistics_share()) record["statistics"][name] = *share;
+    }
     for (std::size_t i = 0; i < own.size(); ++i) add_name(own[i], name_of(name, i));
     for (const Tensor& parameter : own) optimized.insert(&parameter.impl());
   }
@@ -321,7 +328,10 @@ class TrainingLoad::Reading {
       if (!order[i].defined()) read_parameter(order[i] = *next++, name_of(name, i));
     }
     load_.saved_orders_[name] = std::move(order);
-    load_.optimizers_.push_back(&optimizer);
+    if (!optimizer.reducer()) return;
+    std::optional<double>& share = load_.reducers_[optimizer.reducer().get()];
+    if (const json& shares = own().record.at("statistics"); shares.contains(name))
+      share = ranks_ == file_.ranks() ? shares.at(name).get<double>() : 1.0 / ranks_;
   }
 
   TrainingLoad& load_;
@@ -363,8 +373,9 @@ void TrainingLoad::undo_modes() const {
 }
 
 void TrainingLoad::commit() const {
-  for (const optim::Optimizer* optimizer : optimizers_) {
-    if (optimizer->reducer()) optimizer->reducer()->forget();
+  for (const auto& [reducer, share] : reducers_) {
+    reducer->forget();
+    if (share) reducer->set_statistics_share(*share);
   }
   for (const Parameter& saved : parameters_) {
     const Tensor& x = saved.tensor;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -63,7 +64,8 @@ class TrainingLoad {
   std::map<std::string, TensorList> saved_orders_;
   std::vector<Parameter> parameters_;
   std::vector<ModeChange> modes_;
-  std::vector<const optim::Optimizer*> optimizers_;
+  /// Each with its `GradientReducer::statistics_share`.
+  std::map<kvstore::GradientReducer*, std::optional<double>> reducers_;
   std::map<amp::GradScaler*, amp::GradScaler::Turns> turns_;
 };
 

@@ -330,4 +330,14 @@ void GradientReducer::set_deferred(const Tensor& parameter, const Tensor& sum) {
   if (!self.backlog_->grad().defined()) self.backlog_->set_grad(zeros({}));
 }
 
+std::optional<double> GradientReducer::statistics_share() const {
+  if (statistics_.empty() || !store_->world.statistics().contains(statistics_[0])) return {};
+  return store_->world.weighing().last_share();
+}
+
+void GradientReducer::set_statistics_share(double share) {
+  store_->world.statistics().add(statistics_);
+  store_->world.weighing().set_last_share(share);
+}
+
 }  // namespace plait::kvstore

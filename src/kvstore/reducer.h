@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "autograd/gradient_sync.h"
@@ -52,6 +53,9 @@ class GradientReducer final : public autograd::GradientSync,
   [[nodiscard]] static Tensor deferred_of(const Tensor& parameter);
   /// Restores it. All ranks must call it, those with no tensor too, as all join the reduction.
   static void set_deferred(const Tensor& parameter, const Tensor& sum);
+  /// This rank's weight in the running statistics, if they wait for a step to average them.
+  [[nodiscard]] std::optional<double> statistics_share() const;
+  void set_statistics_share(double share);
 
  private:
   class Pass;

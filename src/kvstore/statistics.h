@@ -15,6 +15,7 @@ class World;
 class ChangedStatistics {
  public:
   void add(const TensorList& statistics);
+  [[nodiscard]] bool contains(const Tensor& x) const { return known_.contains(&x.impl()); }
   /// Gives each its mean over the ranks, weighted by their samples. If the reduction fails, they
   /// stay as they were.
   void average(World& world);

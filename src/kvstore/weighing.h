@@ -25,6 +25,7 @@ class Weighing {
 
   /// This rank's fraction of the samples in the last pass.
   [[nodiscard]] double last_share() const { return last_share_; }
+  void set_last_share(double share) { last_share_ = share; }
 
  private:
   World& world_;

@@ -232,3 +232,21 @@ def test_deferred_gradients_resume_on_any_number_of_ranks(last_batch, path):
         np.testing.assert_allclose(
             np.array(printed.split(), float), np.array(expected[0].split(), float), atol=1e-6
         )
+
+
+def test_ranks_that_resume_just_before_a_step_average_their_statistics(path):
+    script = f"""
+        def make():
+            model = nn.BatchNorm1d(2)
+            return dict(model=model, optimizer=optim.SGD(model.parameters(), kvstore=kv))
+
+        state = make()
+        if os.path.exists("{path}"):
+            plait.load_checkpoint("{path}", **state)
+        else:
+            state["model"](plait.full((2, 2), 10.0 * kv.rank)).mean().backward()
+            plait.save_checkpoint("{path}", **state)
+        state["optimizer"].step()
+        print(state["model"].running_mean.tolist())
+    """
+    assert printed_by_ranks(script, 2) == printed_by_ranks(script, 2) == ["[0.5, 0.5]"] * 2
