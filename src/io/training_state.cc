@@ -130,7 +130,8 @@ NamedMembers members_of(const NamedObjects& objects) {
 StateDict training_state_of(const NamedMembers& objects) {
   json record = {{"parameters", json::array()},
                  {"modes", json::object()},
-                 {"optimizers", json::object()}, {"statistics", json::object()},
+                 {"optimizers", json::object()},
+                 {"statistics", json::object()},
                  {"scalers", json::object()}};
   TensorList parameters;
   std::unordered_map<const TensorImpl*, std::size_t> numbers;
