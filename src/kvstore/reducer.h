@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "autograd/gradient_sync.h"
@@ -47,6 +48,14 @@ class GradientReducer final : public autograd::GradientSync,
                                const autograd::PassWeights& weights) override;
   void before_read() override;
   void before_replace(int leaf, bool is_dropped) override;
+
+  /// For checkpoints: this rank's weighted sum that waits to be reduced, or no tensor.
+  [[nodiscard]] static Tensor deferred_of(const Tensor& parameter);
+  /// Restores it. All ranks must call it, those with no tensor too, as all join the reduction.
+  static void set_deferred(const Tensor& parameter, const Tensor& sum);
+  /// This rank's weight in the running statistics, if they wait for a step to average them.
+  [[nodiscard]] std::optional<double> statistics_share() const;
+  void set_statistics_share(double share);
 
  private:
   class Pass;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "autograd/leaf.h"
 #include "core/element.h"
 #include "core/fail.h"
 #include "engine/host.h"
@@ -143,6 +144,8 @@ bool GradScaler::begin_unscaled_step(optim::Optimizer& optimizer) {
   const Tensor is_finite = begin_step(optimizer);
   bool is_taken = true;
   take_turn(optimizer, [&] { is_taken = optim::read_now(is_finite) != 0; });
+  for (std::size_t i = 0; !is_taken && i < optimizer.group_count(); ++i)
+    autograd::note_step(optimizer.param_group(i).params());
   return is_taken;
 }
 
@@ -159,7 +162,9 @@ void GradScaler::update(std::optional<double> new_scale) {
   }
   Tensor is_finite;
   for (const auto& [optimizer, turn] : std::exchange(turns_, {})) {
-    is_finite = is_finite.defined() ? is_finite & turn.is_finite : turn.is_finite;
+    // One from a checkpoint is on the CPU.
+    const Tensor own = turn.is_finite.to(scale_.device());
+    is_finite = is_finite.defined() ? is_finite & own : own;
   }
   const Tensor clean_steps = (clean_steps_ + 1) * is_finite;
   const Tensor is_due = clean_steps >= growth_interval_;
@@ -200,6 +205,10 @@ void GradScaler::load_state_dict(const StateDict& state) {
   const NoGrad no_grad;
   const engine::Uninterruptible all_or_nothing;
   for (const auto& [name, own] : state_dict()) own.assign(state.at(name));
+}
+
+void GradScaler::set_turns(Turns turns) {
+  if (enabled_) turns_ = std::move(turns);
 }
 
 }  // namespace plait::amp

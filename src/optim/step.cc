@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "autograd/leaf.h"
 #include "core/fail.h"
 #include "engine/host.h"
+#include "engine/standstill.h"
 #include "kvstore/reducer.h"
 #include "operator/update/update.h"
 #include "optim/blend.h"
@@ -149,6 +151,7 @@ void Optimizer::step(const Tensor& grad_scale) {
   }
   guard_groups();
   const NoGrad no_grad;
+  const engine::Indivisible whole_step;
   if (custom_rule_) {
     custom_step(grad_scale);
   } else {
@@ -158,6 +161,7 @@ void Optimizer::step(const Tensor& grad_scale) {
     step.propose();
     step.run();
   }
+  for (const ParamGroup& group : groups_) autograd::note_step(group.params());
   if (reducer_) reducer_->finish_step();
 }
 

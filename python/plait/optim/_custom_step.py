@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait._C import optim as native
+from plait._C import run_as_step
 from plait._compile import rehearsal
 from plait.autograd import enable_grad
 from plait.optim._param_group import scheduled_values
@@ -66,7 +67,7 @@ def wrap_optimizer_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 args = (closure, *args[1:])
             else:
                 kwargs["closure"] = closure
-        result = step(optimizer, *args, **kwargs)
+        result = run_as_step(lambda: step(optimizer, *args, **kwargs), optimizer._parameters())
         if optimizer._has_ranks:
             optimizer._core().finish_step()
         return result
