@@ -217,7 +217,9 @@ class _Job:
     store: KVStore | None = None
     process = 0
     # What was to be shared before the process had joined. One that never joins keeps only a few.
-    waiting: collections.deque[tuple[Tensor, str, Callable[[], None]]] = collections.deque(maxlen=16)
+    waiting: collections.deque[tuple[Tensor, str, Callable[[], None]]] = collections.deque(
+        maxlen=16
+    )
 
 
 def share_from_first_rank(x: Tensor, subject: str, then: Callable[[], None]) -> None:

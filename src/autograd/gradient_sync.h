@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "autograd/loss_term.h"
 #include "plait/tensor.h"
+#include "tensor/loss_term.h"
 #include "tensor/provenance.h"
 
 namespace plait::autograd {

@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "autograd/loss_term.h"
 #include "core/recycling.h"
 #include "plait/tensor.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 

@@ -149,6 +149,9 @@ class NodeTape final : public Tape {
   void record_write(const Tensor& target, const Tensor& value) override {
     autograd::record_write(target, value);
   }
+  void mark_term(const Tensor& result, LossTerm term) override {
+    result.impl().history->term = std::make_unique<LossTerm>(std::move(term));
+  }
 };
 
 const NodeTape* const kTape = new NodeTape;

@@ -33,6 +33,8 @@ using nlohmann::json;
 constexpr const char* kRandomKey = "/random";
 /// It is there if the ranks were drawing differently outside any loop.
 constexpr const char* kOwnDrawsKey = "/own draws";
+/// It is there if several ranks have gone on from format 1, in which they drew alike.
+constexpr const char* kOneStreamKey = "/one stream";
 
 World& world_of_process() { return World::joined() != nullptr ? *World::joined() : World::alone(); }
 
@@ -67,6 +69,7 @@ StateDict flat_state_of(const NamedObjects& objects) {
       {kRandomKey, asarray<std::int64_t>({static_cast<std::int64_t>(random.seed),
                                           static_cast<std::int64_t>(random.offset)})}};
   if (trains_outside_loops()) flat[kOwnDrawsKey] = zeros({0});
+  if (has_one_stream()) flat[kOneStreamKey] = zeros({0});
   for (const auto& [name, object] : objects) {
     if (name.empty() || name.find('/') != std::string::npos) {
       fail(ErrorKind::kValue, "an object's name must not be empty or hold a '/'; received '{}'",
@@ -301,6 +304,8 @@ std::map<std::string, StateDict> load_checkpoint(const std::filesystem::path& pa
     restore(objects, file, entries);
     set_random_state(random);
     set_trains_outside_loops(file.entries_of(0).contains(kOwnDrawsKey));
+    set_has_one_stream((file.version() == 1 && file.ranks() > 1) ||
+                       file.entries_of(0).contains(kOneStreamKey));
     return others;
   });
 }

@@ -144,6 +144,8 @@ CheckpointReader::CheckpointReader(const std::filesystem::path& path) : file_(pa
   objects_ = objects.get<std::set<std::string>>();
 }
 
+int CheckpointReader::version() const { return number_at(file_.header().metadata, kVersionKey); }
+
 CheckpointReader::Entries CheckpointReader::entries_of(int rank) const {
   Entries entries = rank == 0 ? Entries() : entries_of(0);
   const std::string prefix = prefix_of(rank);

@@ -40,6 +40,7 @@ class CheckpointReader {
 
   [[nodiscard]] std::uint32_t checksum() const { return checksum_; }
   [[nodiscard]] const std::set<std::string>& objects() const { return objects_; }
+  [[nodiscard]] int version() const;
   [[nodiscard]] int ranks() const { return ranks_; }
   /// What one of the saved ranks had, including what it shared with the first.
   [[nodiscard]] Entries entries_of(int rank) const;

@@ -6,7 +6,6 @@
 #include "autograd/views.h"
 #include "kvstore/world.h"
 #include "operator/update/update.h"
-#include "optim/blend.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
@@ -72,7 +71,7 @@ void ChangedStatistics::average(World& world) {
       inputs = {ones({blend::kHyperparameterCount}, {.dtype = float64, .device = x.device()}),
                 Tensor()};
     }
-    optim::add_blend(inputs, x, values);
+    add_blend(inputs, x, values);
   }
   for (const auto& [device, inputs] : updates) blend_update(inputs);
 }

@@ -52,7 +52,8 @@ void exchange_counts(Transport& transport, const Buffer& buffer, double share,
     auto& [totals, number, squared] = message.means[kind];
     // With different numbers of means, there is no telling which belong together. A guess that
     // some rank has not made was wrong.
-    const bool do_match = number * number == message.of_rank * squared && numbers[kind] <= kMostMeans;
+    const bool do_match =
+        number * number == message.of_rank * squared && numbers[kind] <= kMostMeans;
     const double otherwise = kind == 1 && numbers[kind] <= kMostMeans ? message.of_sums : 1;
     for (std::size_t i = 0; i < kMostMeans; ++i) {
       const double count = own.means[kind].values[i];

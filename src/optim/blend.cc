@@ -11,7 +11,6 @@
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::optim {
@@ -31,16 +30,6 @@ void check_alike(const TensorList& own, const TensorList& given) {
 }
 
 }  // namespace
-
-void add_blend(TensorList& inputs, const Tensor& target, const Tensor& values, const Tensor& step) {
-  const AxisOrder order = is_dense(target) ? row_major() : memory_order(target);
-  const Tensor moved = values.to(target.device());
-  // Rounding the values to a 16-bit target's dtype here would lose a small difference from it.
-  const DType dtype =
-      moved.dtype() == target.dtype() ? target.dtype() : compute_dtype(target.dtype());
-  const bool lies_alike = moved.dtype() == dtype && is_dense(moved, order);
-  inputs.insert(inputs.end(), {target, lies_alike ? moved : copy_as(moved, dtype, order), step});
-}
 
 std::optional<double> checked_decay(std::optional<double> decay) {
   if (decay) check_range("AveragedModel: decay", *decay, Range::kUpToOne);

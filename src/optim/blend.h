@@ -7,10 +7,6 @@
 /// Moving lasting tensors towards other values, all together.
 namespace plait::optim {
 
-/// Adds a record to the inputs of `blend_update`, with `values` placed and laid out as `target` is.
-void add_blend(TensorList& inputs, const Tensor& target, const Tensor& values,
-               const Tensor& step = {});
-
 /// Returns `decay`. Throws unless it is nothing, or from 0 to 1.
 std::optional<double> checked_decay(std::optional<double> decay);
 

@@ -6,7 +6,6 @@
 #include "engine/standstill.h"
 #include "kvstore/reducer.h"
 #include "operator/update/update.h"
-#include "optim/blend.h"
 #include "optim/rule.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"

@@ -46,7 +46,9 @@ void set_random_state(RandomState new_state) {
 
 void manual_seed(std::uint64_t seed) {
   set_random_state({.seed = seed});
-  if (thread_state == nullptr) set_trains_outside_loops(false);
+  if (thread_state != nullptr) return;
+  set_trains_outside_loops(false);
+  set_has_one_stream(false);
 }
 
 }  // namespace plait

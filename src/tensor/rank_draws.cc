@@ -13,12 +13,13 @@ namespace {
 using Kind = DrawScope::Kind;
 
 std::atomic<bool> is_training_outside_loops = false;
+std::atomic<bool> is_one_stream = false;
 thread_local Kind scope_kind = Kind::kUndecided;
 
 }  // namespace
 
 int stream_of_draw(std::span<const Tensor> outputs) {
-  if (rank_in_job() == 0 || scope_kind == Kind::kShared) return 0;
+  if (rank_in_job() == 0 || is_one_stream || scope_kind == Kind::kShared) return 0;
   // A single number usually makes a choice for the whole batch, such as whether to mix it up.
   const bool is_own = scope_kind == Kind::kOwn || ((has_open_loop() || is_training_outside_loops) &&
                                                    !outputs.empty() && outputs[0].ndim() > 0);
@@ -27,6 +28,9 @@ int stream_of_draw(std::span<const Tensor> outputs) {
 
 void set_trains_outside_loops(bool is_on) { is_training_outside_loops = is_on; }
 bool trains_outside_loops() { return is_training_outside_loops; }
+
+void set_has_one_stream(bool is_on) { is_one_stream = is_on; }
+bool has_one_stream() { return is_one_stream; }
 
 DrawScope::DrawScope(Kind kind) : outer_(std::exchange(scope_kind, std::max(scope_kind, kind))) {}
 DrawScope::~DrawScope() { scope_kind = outer_; }

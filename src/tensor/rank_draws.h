@@ -26,6 +26,10 @@ inline RandomState in_stream(RandomState draw, int stream) {
 void set_trains_outside_loops(bool is_on);
 bool trains_outside_loops();
 
+/// A run from a checkpoint of format 1 has only the shared stream, until it is seeded again.
+void set_has_one_stream(bool is_on);
+bool has_one_stream();
+
 /// Decides for this thread's draws in a scope, whether or not training goes on. Of nested ones, any
 /// that says `kShared` wins.
 class DrawScope {

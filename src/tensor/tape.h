@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plait/extension/operator.h"
+#include "tensor/loss_term.h"
 
 namespace plait {
 
@@ -17,6 +18,8 @@ class Tape {
   virtual void check_write(const Tensor& target) = 0;
   /// Called after `value`, which may be undefined for a constant, was written over `target`.
   virtual void record_write(const Tensor& target, const Tensor& value) = 0;
+  /// `result` is tracked, and the first result of the operator that made it.
+  virtual void mark_term(const Tensor& result, autograd::LossTerm term) = 0;
 };
 
 Tape& tape();

@@ -217,7 +217,9 @@ def test_mixed_precision_with_loss_scaling(device):
 def test_a_bad_label_raises_and_spoils_nothing(device):
     model = classifier(device)
     optimizer = optim.AdamW(model.parameters())
-    step = plait.compile(make_step(model, optimizer))
+    train = make_step(model, optimizer)
+    # Labels that the function computes are checked only when its program runs.
+    step = plait.compile(lambda x, y: train(x, y * 1))
     x, y = batch(device)
     step(x, y)
 

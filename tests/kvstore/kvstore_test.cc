@@ -39,10 +39,10 @@ TEST(KVStore, SumsOverDevicesAndUpdates) {
 TEST(KVStore, AnOptimizerFindsTheBuffersAroundItsParameters) {
   nn::Sequential model{nn::Linear(2, 2), nn::BatchNorm1d(2)};
   const nn::BatchNorm1d unrelated(2);
-  const TensorList others = nn::other_model_state({model.parameters()[0]});
+  const nn::NamedTensors others = nn::other_model_state({model.parameters()[0]});
   EXPECT_EQ(others.size(), 3 + 3);
-  EXPECT_TRUE(
-      std::ranges::any_of(others, [&](const Tensor& x) { return x.is(model.buffers()[0]); }));
+  EXPECT_TRUE(std::ranges::any_of(
+      others, [&](const auto& named) { return named.second.is(model.buffers()[0]); }));
 }
 
 // The name puts it among the tests that run under ThreadSanitizer.

@@ -20,7 +20,9 @@ def _flat(logits, y):
 
 def _by_mask(logits, y):
     mask = (y >= 0).astype(logits.dtype)
-    return (F.cross_entropy(*_flat(logits, y), reduction="none") * mask.flatten()).sum() / mask.sum()
+    return (
+        F.cross_entropy(*_flat(logits, y), reduction="none") * mask.flatten()
+    ).sum() / mask.sum()
 
 
 def _by_sample(logits, y):

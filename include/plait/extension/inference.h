@@ -35,7 +35,9 @@ class Inference {
     return attributes_.as<Struct>();
   }
   [[nodiscard]] int input_count() const { return static_cast<int>(inputs_.size()); }
-  [[nodiscard]] bool has_input(int index) const { return inputs_[index].defined(); }
+  [[nodiscard]] bool has_input(int index) const {
+    return index < input_count() && inputs_[index].defined();
+  }
   [[nodiscard]] const Tensor& input(int index) const { return inputs_[index]; }
   [[nodiscard]] const Shape& shape(int index) const { return inputs_[index].shape(); }
   [[nodiscard]] DType dtype(int index) const { return inputs_[index].dtype(); }

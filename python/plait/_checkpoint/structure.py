@@ -24,7 +24,8 @@ def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
 
 def flatten(state: Any, where: str) -> dict[str, Tensor]:
     if isinstance(state, Mapping) and all(
-        isinstance(key, str) and isinstance(value, Tensor) for key, value in state.items()
+        isinstance(key, str) and key != _STRUCTURE and isinstance(value, Tensor)
+        for key, value in state.items()
     ):
         return dict(state)
     tensors: dict[str, Tensor] = {}

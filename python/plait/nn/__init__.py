@@ -3,9 +3,9 @@
 import sys as _sys
 
 from plait.nn import distance as _distance
-from plait.nn import loss as _loss
 from plait.nn import functional as functional
 from plait.nn import init as init
+from plait.nn import loss as _loss
 from plait.nn import utils as utils
 from plait.nn.activation import CELU as CELU
 from plait.nn.activation import ELU as ELU

@@ -113,7 +113,7 @@ class SyncBatchNorm(BatchNorm):
     def convert_sync_batchnorm(cls, module: Module) -> Module:
         """Replaces each batch norm in a tree by one of these, with the same tensors."""
         if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d):
-            converted = copy.copy(module)
+            converted: Module = copy.copy(module)
             converted.__class__ = cls
             return converted
         for name, child in list(module._modules.items()):

@@ -1,10 +1,10 @@
-#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/autocast.h"
+#include "tensor/loss_term.h"
 #include "tensor/tape.h"
 #include "tensor/tensor_impl.h"
 

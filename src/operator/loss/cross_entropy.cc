@@ -3,7 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "autograd/loss_term.h"
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
@@ -16,6 +15,7 @@
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {

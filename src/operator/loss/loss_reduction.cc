@@ -1,7 +1,7 @@
 #include "operator/loss/loss_reduction.h"
 
-#include "autograd/loss_term.h"
 #include "core/fail.h"
+#include "tensor/loss_term.h"
 
 namespace plait {
 

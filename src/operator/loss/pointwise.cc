@@ -1,6 +1,5 @@
 // Losses that compare each element of the input with the same element of the target.
 
-#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/widened_float.h"
@@ -9,6 +8,7 @@
 #include "plait/nn/functional/loss.h"
 #include "plait/ops/elementwise.h"
 #include "tensor/copy.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {

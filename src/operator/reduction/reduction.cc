@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
 #include "plait/extension/function.h"
@@ -12,6 +11,7 @@
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
 #include "tensor/autocast.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {

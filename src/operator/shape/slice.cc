@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "autograd/loss_term.h"
 #include "core/fail.h"
 #include "operator/shape/axis_of.h"
 #include "operator/shape/concat.h"
@@ -11,6 +10,7 @@
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {

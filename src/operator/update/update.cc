@@ -3,6 +3,7 @@
 #include "core/element.h"
 #include "core/fail.h"
 #include "plait/extension/invoke.h"
+#include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -116,6 +117,16 @@ void sgd_update(const TensorList& inputs) { invoke(kSgdUpdate, inputs); }
 void adam_update(const TensorList& inputs) { invoke(kAdamUpdate, inputs); }
 void rmsprop_update(const TensorList& inputs) { invoke(kRmspropUpdate, inputs); }
 void adagrad_update(const TensorList& inputs) { invoke(kAdagradUpdate, inputs); }
+void add_blend(TensorList& inputs, const Tensor& target, const Tensor& values, const Tensor& step) {
+  const AxisOrder order = is_dense(target) ? row_major() : memory_order(target);
+  const Tensor moved = values.to(target.device());
+  // Rounding the values to a 16-bit target's dtype here would lose a small difference from it.
+  const DType dtype =
+      moved.dtype() == target.dtype() ? target.dtype() : compute_dtype(target.dtype());
+  const bool lies_alike = moved.dtype() == dtype && is_dense(moved, order);
+  inputs.insert(inputs.end(), {target, lies_alike ? moved : copy_as(moved, dtype, order), step});
+}
+
 void blend_update(const TensorList& inputs) { invoke(kBlendUpdate, inputs); }
 
 Tensor update_gate(const Tensor& scale, const TensorList& guarded) {

@@ -37,6 +37,9 @@ void adagrad_update(const TensorList& inputs);
 /// Moves each parameter towards the values in the place of its gradient. Beside a 16-bit
 /// parameter they may be float32. It has no moments, and a step count may be left out.
 void blend_update(const TensorList& inputs);
+/// Adds a record to the inputs of `blend_update`, with `values` placed and laid out as `target` is.
+void add_blend(TensorList& inputs, const Tensor& target, const Tensor& values,
+               const Tensor& step = {});
 
 /// A gradient scale that has failed if any of `guarded` has: `scale`, or 1 if that is undefined.
 /// Updates that all take it are skipped together. It reads no element of `guarded`.

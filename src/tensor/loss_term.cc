@@ -1,11 +1,12 @@
-#include "autograd/loss_term.h"
+#include "tensor/loss_term.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "autograd/node.h"
 #include "plait/ops/creation.h"
 #include "tensor/collective.h"
+#include "tensor/tape.h"
+#include "tensor/tensor_impl.h"
 
 namespace plait::autograd {
 namespace {
@@ -19,17 +20,18 @@ bool is_of_divided_batch(const Tensor& x) {
 void mark(const Tensor& result, const Operand* count, bool is_guessed = false) {
   (count != nullptr ? provenance(result).has_mean : provenance(result).has_total) = true;
   if (!result.impl().tracked) return;
-  auto& term = result.impl().history->term = std::make_unique<LossTerm>();
-  if (count == nullptr) return;
-  term->is_guessed = is_guessed;
-  term->count = count->is_tensor()
-                    ? alias(count->tensor(), {{}, {}, count->tensor().impl().geometry.offset})
-                    : full({}, count->scalar(), {.dtype = float64});
+  LossTerm term = {.count = {}, .is_guessed = is_guessed};
+  if (count != nullptr && count->is_tensor()) {
+    term.count = alias(count->tensor(), {{}, {}, count->tensor().impl().geometry.offset});
+  } else if (count != nullptr) {
+    term.count = full({}, count->scalar(), {.dtype = float64});
+  }
+  tape().mark_term(result, std::move(term));
 }
 
 /// True for a sum over this rank's samples that has not been divided by their number.
 bool is_total(const Tensor& x) {
-  return x.size() == 1 && is_of_divided_batch(x) && provenance(x).has_total;
+  return is_of_divided_batch(x) && provenance(x).has_total && x.size() == 1;
 }
 
 }  // namespace
@@ -54,7 +56,8 @@ Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis) {
   if (provenance(x).has_mean || provenance(x).has_total) return result;
   const Operand count = x.size().value() / std::max<std::int64_t>(result.size().value(), 1);
   const auto is_samples = [&](const auto& batch) { return x.shape(0) == batch->samples; };
-  if (result.ndim() == 0 || std::ranges::any_of(*provenance(x).batches, is_samples)) mark(result, &count);
+  if (result.ndim() == 0 || std::ranges::any_of(*provenance(x).batches, is_samples))
+    mark(result, &count);
   provenance(result).has_mean = true;
   return result;
 }
