@@ -9,7 +9,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 import numpy as np
 
@@ -217,8 +217,8 @@ class _Job:
     store: KVStore | None = None
     process = 0
     # What was to be shared before the process had joined. One that never joins keeps only a few.
-    waiting: collections.deque[tuple[Tensor, str, Callable[[], None]]] = collections.deque(
-        maxlen=16
+    waiting: ClassVar[collections.deque[tuple[Tensor, str, Callable[[], None]]]] = (
+        collections.deque(maxlen=16)
     )
 
 

@@ -119,8 +119,9 @@ def test_a_bad_label_raises_on_every_rank_by_the_next_step(wrap, tmp_path):
             F.cross_entropy(model(x), y).backward()
             optimizer.step()
 
+        loader = DataLoader(ArrayDataset(plait.ones((40, 2)), labels), 2, kvstore=kv)
         try:
-            for number, batch in enumerate(DataLoader(ArrayDataset(plait.ones((40, 2)), labels), 2, kvstore=kv)):
+            for number, batch in enumerate(loader):
                 step(*batch)
         except (IndexError, RuntimeError) as error:
             print(number in (5, 6), flush=True)
