@@ -55,6 +55,8 @@ std::string to_string(DType dtype);
 /// The dtype that `to_string` gives this name. Throws if there is none.
 DType parse_dtype(std::string_view name);
 
+struct BFloat16;
+
 /// The dtype that holds the C++ type `T`.
 template <class T>
 constexpr DType dtype_of() {
@@ -70,6 +72,8 @@ constexpr DType dtype_of() {
     return int32;
   else if constexpr (std::is_same_v<T, std::int64_t>)
     return int64;
+  else if constexpr (std::is_same_v<T, BFloat16>)
+    return bfloat16;
   else if constexpr (std::is_same_v<T, float>)
     return float32;
   else {

@@ -261,13 +261,17 @@ void save_checkpoint(const std::filesystem::path& path, const NamedObjects& obje
   naming_errors(fmt::format("save_checkpoint '{}'", path.string()), [&] {
     // It is taken first, as looking at a gradient that descends from it would mark it as seen.
     std::exception_ptr failure = io::take_unseen_failure();
-    const bool together = world_of_process().job().size > 1 && !has_job_ended();
+    World& world = world_of_process();
+    if (!failure && world.has_raised_its_end()) return write(path, objects, /*together=*/false);
     try {
-      write(path, objects, together);
+      write(path, objects, /*together=*/world.job().size > 1);
     } catch (const Error&) {
-      if (!together || !has_job_ended()) throw;
-      if (!failure) failure = std::current_exception();
-      write(path, objects, /*together=*/false);
+      if (!has_job_ended()) throw;
+      // The program saves as a matter of course, and a restart must find all ranks' state.
+      const std::string own = fmt::format("{}.rank{}", path.string(), world.job().rank);
+      write(own, objects, /*together=*/false);
+      naming_errors(fmt::format("the job has ended, so this rank's state is in '{}'", own),
+                    [] { throw; });
     }
     io::report_after_saving(failure);
   });

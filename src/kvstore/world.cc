@@ -57,13 +57,14 @@ class World::Exchange final : public Collective {
 
   void run(const Call& call) const override {
     Control& control = *world_.control_;
-    const std::optional<std::string> failure = control.agree(call.description, call.failure);
+    std::optional<std::string> failure;
+    world_.noting_end([&] { failure = control.agree(call.description, call.failure); });
     try {
       if (!failure && move_ && call.buffers[0].numel() > 0) move_(*transport_, call.buffers[0]);
     } catch (const std::exception& error) {
       // The likely cause is another rank's death, which the coordinator is about to name.
       control.abort(fmt::format("failed in {}: {}", call.description, error.what()), Seconds(1));
-      control.throw_if_ended();
+      world_.throw_if_ended();
     }
     control.finish();
     // This rank's own failure has marked the results already.
@@ -140,7 +141,16 @@ void World::throw_if_ended() const {
   if (!control_) return;
   if (getpid() != process_)
     fail(ErrorKind::kRuntime, "a child that a rank has forked cannot communicate");
-  control_->throw_if_ended();
+  noting_end([this] { control_->throw_if_ended(); });
+}
+
+void World::noting_end(FunctionRef<void()> throws_at_end) const {
+  try {
+    throws_at_end();
+  } catch (const Error&) {
+    has_raised_its_end_ = true;
+    throw;
+  }
 }
 
 void World::push(std::string_view name, const Tensor& x, Subject subject, Move move) {

@@ -11,6 +11,7 @@
 #include "kvstore/control.h"
 #include "kvstore/statistics.h"
 #include "kvstore/weighing.h"
+#include "plait/function_ref.h"
 #include "tensor/collective.h"
 
 namespace plait::kvstore {
@@ -61,6 +62,9 @@ class World {
   /// The part of `count` things that falls to a rank. The first ranks get one more than the last.
   [[nodiscard]] Range share_of(std::int64_t count, int rank) const;
 
+  /// True once a collective has failed, or been refused, because the job has ended.
+  [[nodiscard]] bool has_raised_its_end() const { return has_raised_its_end_; }
+
   /// Ends the job for all. `deed` is what this rank did.
   void abort(const std::string& deed);
 
@@ -72,10 +76,12 @@ class World {
   [[nodiscard]] Peers peers();
   void stop_transports();
   void throw_if_ended() const;
+  void noting_end(FunctionRef<void()> throws_at_end) const;
   void leave();
 
   const Job job_;
   const int process_;
+  mutable std::atomic<bool> has_raised_its_end_ = false;
   CollectiveLane lane_;
   Weighing weighing_{*this};
   ChangedStatistics statistics_;

@@ -19,6 +19,13 @@ namespace {
 
 bool is_half_tensor(const Tensor& x) { return x.defined() && is_half(x.impl().dtype); }
 
+bool must_widen(const DeviceKernel& kernel, Inputs inputs) {
+  if (!kernel.widens_halves || std::ranges::none_of(inputs, is_half_tensor)) return false;
+  const auto is_bfloat16 = [](const Tensor& x) { return !x.defined() || x.dtype() == bfloat16; };
+  return kernel.takes_bfloat16 == nullptr || !std::ranges::all_of(inputs, is_bfloat16) ||
+         !kernel.takes_bfloat16();
+}
+
 }  // namespace
 
 Outputs invoke(const Operator& op, Inputs inputs, const Attributes& attributes) {
@@ -61,7 +68,7 @@ Outputs Invocation::run(Tracer* tracer) {
   if (kernel.run == nullptr || (kernel.accepts != nullptr && !kernel.accepts(inputs, attributes))) {
     return run_composed(target);
   }
-  if (kernel.widens_halves && std::ranges::any_of(inputs, is_half_tensor)) return run_widened();
+  if (must_widen(kernel, inputs)) return run_widened();
   if (!inferred_.relayouts_.empty()) return run_on_copies();
 
   Outputs outputs;

@@ -60,6 +60,7 @@ def machine(mock_library, no_settings, tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         mocks = {"LD_PRELOAD": mock_library, "MOCK_ROOT": tmp_path, "MOCK_CORES": cores}
+        mocks["PLAIT_TESTING"] = 1
         return no_settings | {name: str(value) for name, value in mocks.items()}
 
     return machine

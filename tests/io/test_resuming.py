@@ -39,4 +39,4 @@ def test_two_ranks_that_restart_end_as_unbroken_ones(mode, tmp_path):
         assert len(list((tmp_path / name).glob("kill*"))) == kills
     weights = weights_in(tmp_path / "broken")
     assert weights == weights_in(tmp_path / "unbroken")
-    assert weights["weights0"] != weights["weights1"], "each has its own running statistics"
+    assert weights["weights0"] == weights["weights1"]

@@ -147,11 +147,14 @@ def test_a_survivor_saves_its_own_state(has_noticed, path):
     try:
         plait.save_checkpoint("{path}", model=model, optimizer=optimizer, rank=kv.rank)
     except RuntimeError as error:
-        assert "the file was written, but" in str(error) and not {has_noticed}
+        assert "this rank's state is in" in str(error) and not {has_noticed}
     print("saved")
     """
     survivor = run_ranks(TRAINING + script, 2)[1]
     assert survivor.stdout == "saved\n", survivor.stderr
+    if not has_noticed:
+        assert not path.exists()
+        path = f"{path}.rank1"
     model = nn.Linear(2, 2)
     loaded = plait.load_checkpoint(path, model=model, optimizer=optim.SGD(model.parameters(), 1.0))
     assert (loaded, model.weight.tolist()) == ({"rank": 1}, [[0, 0], [0, 0]])

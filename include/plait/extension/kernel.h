@@ -64,6 +64,8 @@ struct DeviceKernel {
   Kernel check_indices = nullptr;
   /// It has no 16-bit floats, so `invoke` converts them to float32 and back.
   bool widens_halves = false;
+  /// If this returns true, it gets inputs that are all bfloat16 as they are, even so.
+  bool (*takes_bfloat16)() = nullptr;
   /// The most that it holds from its device's pool at once, for the memory forecast. It must not
   /// use the call's addresses. A kernel that takes little needs none.
   std::int64_t (*workspace)(const KernelCall& call, Device device) = nullptr;

@@ -33,15 +33,6 @@ std::optional<std::int64_t> leading_dimension(const Matrix<T>& x) {
   return x.row_stride;
 }
 
-template <class T>
-Buffer as_buffer(const Matrix<T>& x) {
-  using Element = std::remove_const_t<T>;
-  return {.address = reinterpret_cast<std::byte*>(const_cast<Element*>(x.data)),
-          .dtype = dtype_of<Element>(),
-          .sizes = {x.rows, x.columns},
-          .strides = {x.row_stride, x.column_stride}};
-}
-
 /// A row-major matrix of scratch memory.
 template <class T>
 struct ScratchMatrix {

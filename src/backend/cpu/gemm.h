@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/element.h"
+#include "plait/extension/buffer.h"
 #include "plait/function_ref.h"
 
 namespace plait::cpu {
@@ -46,6 +48,15 @@ struct Matrix {
     return {data, rows, columns, row_stride, column_stride};
   }
 };
+
+template <class T>
+Buffer as_buffer(const Matrix<T>& x) {
+  using Element = std::remove_const_t<T>;
+  return {.address = reinterpret_cast<std::byte*>(const_cast<Element*>(x.data)),
+          .dtype = dtype_of<Element>(),
+          .sizes = {x.rows, x.columns},
+          .strides = {x.row_stride, x.column_stride}};
+}
 
 /// `c = alpha * a * b + beta * c`, for `a` of (m, k), `b` of (k, n) and `c` of (m, n). Any of the
 /// three lengths may be 0. With a `beta` of 0, `c` may be uninitialised. It must not overlap `a`,

@@ -2,76 +2,34 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
 #include <memory>
-#include <oneapi/dnnl/dnnl.hpp>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "backend/cpu/copy.h"
+#include "backend/cpu/onednn_primitive.h"
 #include "backend/cpu/threads.h"
-#include "core/process_mutex.h"
+#include "core/element.h"
 #include "plait/dtype.h"
 #include "plait/extension/layout.h"
 
 namespace plait::cpu::onednn {
 namespace {
 
-using Layout = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
-
-constexpr std::size_t kMostPlans = 512;
 
 using Pass = ConvolutionPass;
 
 struct PlanKey {
   Pass pass;
   ConvolutionGeometry geometry;
+  DType dtype;
   bool has_bias = false;
   /// A primitive keeps the thread count that it was made for.
   int threads = thread_count();
 
   friend auto operator<=>(const PlanKey&, const PlanKey&) = default;
-};
-
-const dnnl::engine& cpu_engine() {
-  static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return engine;
-}
-
-dnnl::memory wrap(const Layout& layout, const void* data) {
-  return {layout, cpu_engine(), const_cast<void*>(data)};
-}
-
-/// With scratch memory from the caller, several threads may run one primitive at once.
-dnnl::primitive_attr own_scratch() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
-class Primitive {
- public:
-  Primitive() = default;
-  explicit Primitive(const dnnl::primitive_desc_base& description)
-      : primitive_(description.get()), scratch_(description.scratchpad_desc()) {}
-
-  [[nodiscard]] bool exists() const { return static_cast<bool>(primitive_); }
-  [[nodiscard]] std::int64_t scratch_bytes() const {
-    return static_cast<std::int64_t>(scratch_.get_size());
-  }
-
-  void run(std::unordered_map<int, dnnl::memory> arguments) const {
-    const Scratch scratch(scratch_bytes());
-    arguments.emplace(DNNL_ARG_SCRATCHPAD, wrap(scratch_, scratch.data<void>()));
-    dnnl::stream stream(cpu_engine());
-    primitive_.execute(stream, arguments);
-    stream.wait();
-  }
-
- private:
-  dnnl::primitive primitive_;
-  Layout scratch_;
 };
 
 struct Plan {
@@ -85,21 +43,6 @@ struct Plan {
   Layout packed_weight;
   Primitive repack;
 };
-
-/// oneDNN 2 builds a primitive's description in two steps, from the arguments that 3 takes at once.
-/// `forward` is the forward pass's description, which only gradients are given.
-template <class Operation, class... Forward>
-auto describer(const Forward&... forward) {
-  return [=](const auto&... arguments) -> typename Operation::primitive_desc {
-    constexpr bool kAllowEmpty = true;
-#if DNNL_VERSION_MAJOR >= 3
-    return {cpu_engine(), arguments..., forward..., own_scratch(), kAllowEmpty};
-#else
-    return {typename Operation::desc(arguments...), own_scratch(), cpu_engine(), forward...,
-            kAllowEmpty};
-#endif
-  };
-}
 
 std::int64_t padding_after(const ConvolutionAxis& axis) {
   return std::max<std::int64_t>(axis.reach(axis.output) - axis.padding - axis.input, 0);
@@ -127,18 +70,21 @@ dnnl::primitive_desc describe(const PlanKey& key, const Plan& plan, const Layout
 }
 
 Plan make_plan(const PlanKey& key) {
-  constexpr auto kFloat = dnnl::memory::data_type::f32;
+  using Type = dnnl::memory::data_type;
+  const Type type = key.dtype == bfloat16 ? Type::bf16 : Type::f32;
+  const Type weight_type = key.pass == Pass::kWeightGradient ? Type::f32 : type;
   const auto& [batch, groups, in_channels, out_channels, rows, columns] = key.geometry;
   dnnl::memory::dims weight_sizes = {out_channels, in_channels, rows.kernel, columns.kernel};
   if (groups > 1) weight_sizes.insert(weight_sizes.begin(), groups);
 
   Plan plan;
-  plan.input = {{batch, groups * in_channels, rows.input, columns.input}, kFloat, Tag::nhwc};
-  plan.output = {{batch, groups * out_channels, rows.output, columns.output}, kFloat, Tag::nhwc};
-  plan.weight = {weight_sizes, kFloat, groups > 1 ? Tag::gohwi : Tag::ohwi};
-  if (key.has_bias) plan.bias = {{groups * out_channels}, kFloat, Tag::x};
+  plan.input = {{batch, groups * in_channels, rows.input, columns.input}, type, Tag::nhwc};
+  plan.output = {{batch, groups * out_channels, rows.output, columns.output}, type, Tag::nhwc};
+  plan.weight = {weight_sizes, weight_type, groups > 1 ? Tag::gohwi : Tag::ohwi};
+  if (key.has_bias) plan.bias = {{groups * out_channels}, type, Tag::x};
 
-  const dnnl::primitive_desc description = describe(key, plan, {weight_sizes, kFloat, Tag::any});
+  const dnnl::primitive_desc description =
+      describe(key, plan, {weight_sizes, weight_type, Tag::any});
   if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return plan;
   plan.convolution = Primitive(description);
   const bool unpacks = key.pass == Pass::kWeightGradient;
@@ -150,42 +96,6 @@ Plan make_plan(const PlanKey& key) {
   }
   return plan;
 }
-
-/// Keeps the plans that were used last.
-class PlanCache {
- public:
-  std::shared_ptr<const Plan> get(const PlanKey& key) {
-    {
-      const std::lock_guard lock(process_mutex());
-      if (const auto found = entries_.find(key); found != entries_.end()) {
-        found->second.last_use = ++clock_;
-        return found->second.plan;
-      }
-    }
-    // Making and freeing a plan take oneDNN's own locks, so both happen outside ours.
-    auto plan = std::make_shared<const Plan>(make_plan(key));
-    Entries::node_type evicted;
-    const std::lock_guard lock(process_mutex());
-    if (entries_.size() >= kMostPlans) {
-      evicted = entries_.extract(std::min_element(
-          entries_.begin(), entries_.end(),
-          [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; }));
-    }
-    entries_.try_emplace(key, Entry{.plan = plan, .last_use = ++clock_});
-    return plan;
-  }
-
- private:
-  struct Entry {
-    std::shared_ptr<const Plan> plan;
-    std::uint64_t last_use;
-  };
-  using Entries = std::map<PlanKey, Entry>;
-
-  // Both are guarded by `process_mutex()`.
-  Entries entries_;
-  std::uint64_t clock_ = 0;
-};
 
 /// False where a window lies wholly in the padding, or steps or stretches past the whole input.
 bool is_ordinary(const ConvolutionAxis& axis) {
@@ -215,15 +125,15 @@ std::shared_ptr<const Plan> find_plan(const PlanKey& key) {
   if (!is_ordinary(geometry.rows) || !is_ordinary(geometry.columns) || !fits_in_int(geometry)) {
     return nullptr;
   }
-  static auto& cache = *new PlanCache;
-  std::shared_ptr<const Plan> plan = cache.get(key);
+  static auto& cache = *new PlanCache<PlanKey, Plan>;
+  std::shared_ptr<const Plan> plan = cache.get(key, make_plan);
   return plan->convolution.exists() ? plan : nullptr;
 }
 
 /// A weight, or its gradient, in the layout that a plan's convolution wants.
 class PackedWeight {
  public:
-  PackedWeight(const Plan& plan, const float* plain)
+  PackedWeight(const Plan& plan, const void* plain)
       : repack_(plan.repack),
         scratch_(repack_.exists() ? static_cast<std::int64_t>(plan.packed_weight.get_size()) : 0),
         plain_(wrap(plan.weight, plain)),
@@ -244,9 +154,11 @@ class PackedWeight {
   dnnl::memory packed_;
 };
 
-bool sum_pixels(const ConvolutionGeometry& geometry, const float* output_grad, const float* input,
+template <class T>
+bool sum_pixels(const ConvolutionGeometry& geometry, const T* output_grad, const T* input,
                 float* weight_grad) {
-  const auto plan = find_plan({.pass = Pass::kWeightGradient, .geometry = geometry});
+  const auto plan =
+      find_plan({.pass = Pass::kWeightGradient, .geometry = geometry, .dtype = dtype_of<T>()});
   if (!plan) return false;
   const PackedWeight packed(*plan, weight_grad);
   plan->convolution.run({{DNNL_ARG_DIFF_DST, wrap(plan->output, output_grad)},
@@ -293,37 +205,9 @@ std::vector<Piece> cut(const ConvolutionGeometry& geometry) {
   return pieces;
 }
 
-}  // namespace
-
-bool convolve(const ConvolutionGeometry& geometry, const float* input, const float* weight,
-              const float* bias, float* output) {
-  const auto plan =
-      find_plan({.pass = Pass::kForward, .geometry = geometry, .has_bias = bias != nullptr});
-  if (!plan) return false;
-  const PackedWeight packed(*plan, weight);
-  packed.pack();
-  std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, wrap(plan->input, input)},
-                                                     {DNNL_ARG_WEIGHTS, packed.memory()},
-                                                     {DNNL_ARG_DST, wrap(plan->output, output)}};
-  if (bias != nullptr) arguments.emplace(DNNL_ARG_BIAS, wrap(plan->bias, bias));
-  plan->convolution.run(std::move(arguments));
-  return true;
-}
-
-bool input_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
-                    const float* weight, float* input_grad) {
-  const auto plan = find_plan({.pass = Pass::kInputGradient, .geometry = geometry});
-  if (!plan) return false;
-  const PackedWeight packed(*plan, weight);
-  packed.pack();
-  plan->convolution.run({{DNNL_ARG_DIFF_DST, wrap(plan->output, output_grad)},
-                         {DNNL_ARG_WEIGHTS, packed.memory()},
-                         {DNNL_ARG_DIFF_SRC, wrap(plan->input, input_grad)}});
-  return true;
-}
-
-bool weight_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
-                     const float* input, float* weight_grad) {
+template <class T>
+bool sum_pieces(const ConvolutionGeometry& geometry, const T* output_grad, const T* input,
+                float* weight_grad) {
   if (is_strided_pointwise(geometry)) return false;
   // oneDNN adds pixel after pixel in float32, which is 1% off after a million of them. It gets a
   // piece at a time, and the pieces are added in float64.
@@ -347,16 +231,77 @@ bool weight_gradient(const ConvolutionGeometry& geometry, const float* output_gr
   return true;
 }
 
-std::optional<std::int64_t> workspace(Pass pass, const ConvolutionGeometry& geometry) {
+}  // namespace
+
+template <class T>
+bool convolve(const ConvolutionGeometry& geometry, const T* input, const T* weight, const T* bias,
+              T* output) {
+  const auto plan = find_plan({.pass = Pass::kForward,
+                               .geometry = geometry,
+                               .dtype = dtype_of<T>(),
+                               .has_bias = bias != nullptr});
+  if (!plan) return false;
+  const PackedWeight packed(*plan, weight);
+  packed.pack();
+  std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, wrap(plan->input, input)},
+                                                     {DNNL_ARG_WEIGHTS, packed.memory()},
+                                                     {DNNL_ARG_DST, wrap(plan->output, output)}};
+  if (bias != nullptr) arguments.emplace(DNNL_ARG_BIAS, wrap(plan->bias, bias));
+  plan->convolution.run(std::move(arguments));
+  return true;
+}
+
+template <class T>
+bool input_gradient(const ConvolutionGeometry& geometry, const T* output_grad, const T* weight,
+                    T* input_grad) {
+  const auto plan =
+      find_plan({.pass = Pass::kInputGradient, .geometry = geometry, .dtype = dtype_of<T>()});
+  if (!plan) return false;
+  const PackedWeight packed(*plan, weight);
+  packed.pack();
+  plan->convolution.run({{DNNL_ARG_DIFF_DST, wrap(plan->output, output_grad)},
+                         {DNNL_ARG_WEIGHTS, packed.memory()},
+                         {DNNL_ARG_DIFF_SRC, wrap(plan->input, input_grad)}});
+  return true;
+}
+
+template <class T>
+bool weight_gradient(const ConvolutionGeometry& geometry, const T* output_grad, const T* input,
+                     T* weight_grad) {
+  if constexpr (std::is_same_v<T, float>) {
+    return sum_pieces(geometry, output_grad, input, weight_grad);
+  } else {
+    const std::int64_t size = geometry.groups * geometry.out_channels * geometry.patch_size();
+    const Scratch sums(size * itemsize(float32));
+    if (!sum_pieces(geometry, output_grad, input, sums.data<float>())) return false;
+    copy({sums.data<std::byte>(), float32, {size}, {1}},
+         {reinterpret_cast<std::byte*>(weight_grad), dtype_of<T>(), {size}, {1}});
+    return true;
+  }
+}
+
+template bool convolve(const ConvolutionGeometry&, const float*, const float*, const float*,
+                       float*);
+template bool input_gradient(const ConvolutionGeometry&, const float*, const float*, float*);
+template bool weight_gradient(const ConvolutionGeometry&, const float*, const float*, float*);
+template bool convolve(const ConvolutionGeometry&, const BFloat16*, const BFloat16*,
+                       const BFloat16*, BFloat16*);
+template bool input_gradient(const ConvolutionGeometry&, const BFloat16*, const BFloat16*,
+                             BFloat16*);
+template bool weight_gradient(const ConvolutionGeometry&, const BFloat16*, const BFloat16*,
+                              BFloat16*);
+
+std::optional<std::int64_t> workspace(Pass pass, const ConvolutionGeometry& geometry, DType dtype) {
   constexpr auto kCapacity = engine::MemoryPool::capacity_for;
-  PlanKey key = {.pass = pass, .geometry = geometry};
+  PlanKey key = {.pass = pass, .geometry = geometry, .dtype = dtype};
   std::int64_t bytes = 0;
   if (pass == Pass::kWeightGradient) {
     if (is_strided_pointwise(geometry)) return std::nullopt;
+    const std::int64_t size = geometry.groups * geometry.out_channels * geometry.patch_size();
+    if (dtype != float32) bytes = kCapacity(size * itemsize(float32));
     if (const std::vector<Piece> pieces = cut(geometry); pieces.size() > 1) {
       key.geometry = pieces[0].geometry;
-      bytes = kCapacity(geometry.groups * geometry.out_channels * geometry.patch_size() *
-                        itemsize(float64));
+      bytes += kCapacity(size * itemsize(float64));
     }
   }
   const auto plan = find_plan(key);

@@ -3,6 +3,7 @@
 
 #include "operator/convolution/convolution.h"
 
+#include "backend/cpu/bfloat16_gemm.h"
 #include "core/fail.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/reduction.h"
@@ -87,6 +88,7 @@ const Operator kInputGradient({
     .infer = infer_gradient,
     .cpu = {.run = cpu::conv2d_input_gradient_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::conv2d_input_gradient_workspace,
             .fusions = {.with_epilogue = cpu::fused_conv2d_input_gradient_kernel}},
     .gradient =
@@ -111,6 +113,7 @@ const Operator kWeightGradient({
     .infer = infer_gradient,
     .cpu = {.run = cpu::conv2d_weight_gradient_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::conv2d_weight_gradient_workspace},
     .gradient =
         [](const GradientCall& call) {
@@ -146,6 +149,7 @@ const Operator kConv2d({
     .infer = infer_convolution,
     .cpu = {.run = cpu::conv2d_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::conv2d_workspace,
             .fusions = {.with_epilogue = cpu::fused_conv2d_kernel}},
     .gradient =

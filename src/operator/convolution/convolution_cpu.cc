@@ -1,10 +1,12 @@
 // Each pass goes to the first of these that takes it: Winograd's algorithm, direct tile products,
 // oneDNN, and unfolded patches. The first two are for the processors and shapes on which they beat
-// oneDNN, and the last takes everything.
+// oneDNN, and the last takes everything. bfloat16 goes to oneDNN, or else through float32 copies.
 
 #include <algorithm>
 
 #include "backend/cpu/onednn.h"
+#include "backend/cpu/widened_call.h"
+#include "core/element.h"
 #include "operator/convolution/convolution.h"
 #include "operator/convolution/direct_cpu.h"
 #include "operator/convolution/unfolded_cpu.h"
@@ -45,11 +47,20 @@ auto run(const auto& pass, const KernelCall& call, const ConvolutionGeometry& ge
 }
 
 /// The functions that can do one pass. The first two take `last` as well.
-template <Pass kPass, auto kWinograd, auto kDirect, auto kOneDnn, auto kFloat, auto kDouble>
+template <Pass kPass, auto kWinograd, auto kDirect, auto kOneDnn, auto kBFloat16, auto kFloat,
+          auto kDouble>
 struct Algorithms {
   /// Returns true if one of the first two did it.
   static bool run_first(const KernelCall& call, const Attributes& attributes, auto... last) {
     const ConvolutionGeometry geometry = geometry_of(kPass, call, attributes);
+    if (call.outputs[0].dtype == bfloat16) {
+      if (geometry.has_empty_array() || !run<BFloat16, kPass>(kBFloat16, call, geometry)) {
+        const WidenedCall widened(call, kPass == Pass::kForward ? 3 : 2);
+        run_first(widened.call(), attributes, decltype(last)()...);
+        widened.finish();
+      }
+      return false;
+    }
     if (suits_tuned_code(call, geometry)) {
       if (run<float, kPass>(kWinograd, call, geometry, last...) ||
           run<float, kPass>(kDirect, call, geometry, last...)) {
@@ -69,26 +80,32 @@ struct Algorithms {
   }
 };
 
-using Forward = Algorithms<Pass::kForward, winograd::convolve, direct::convolve, onednn::convolve,
-                           unfolded::convolve<float>, unfolded::convolve<double>>;
-using InputGradient = Algorithms<Pass::kInputGradient, winograd::input_gradient,
-                                 direct::input_gradient, onednn::input_gradient,
-                                 unfolded::input_gradient<float>, unfolded::input_gradient<double>>;
+using Forward =
+    Algorithms<Pass::kForward, winograd::convolve, direct::convolve, onednn::convolve<float>,
+               onednn::convolve<BFloat16>, unfolded::convolve<float>, unfolded::convolve<double>>;
+using InputGradient =
+    Algorithms<Pass::kInputGradient, winograd::input_gradient, direct::input_gradient,
+               onednn::input_gradient<float>, onednn::input_gradient<BFloat16>,
+               unfolded::input_gradient<float>, unfolded::input_gradient<double>>;
 using WeightGradient =
     Algorithms<Pass::kWeightGradient, winograd::weight_gradient, direct::weight_gradient,
-               onednn::weight_gradient, unfolded::weight_gradient<float>,
-               unfolded::weight_gradient<double>>;
+               onednn::weight_gradient<float>, onednn::weight_gradient<BFloat16>,
+               unfolded::weight_gradient<float>, unfolded::weight_gradient<double>>;
 
 template <Pass kPass>
 std::int64_t workspace(const KernelCall& call) {
   const ConvolutionGeometry geometry = geometry_of(kPass, call, call.attributes);
   if (geometry.has_empty_array()) return 0;
+  if (call.outputs[0].dtype == bfloat16) {
+    if (const auto bytes = onednn::workspace(kPass, geometry, bfloat16)) return *bytes;
+    return WidenedCall::bytes_for(call) + workspace<kPass>(WidenedCall::describe(call));
+  }
   if (suits_tuned_code(call, geometry)) {
     // The direct algorithm takes over what Winograd's refuses for its values, such as a mask.
     const auto own =
         std::max(winograd::workspace(kPass, geometry), direct::workspace(kPass, geometry));
     if (own) return *own;
-    if (const auto bytes = onednn::workspace(kPass, geometry)) return *bytes;
+    if (const auto bytes = onednn::workspace(kPass, geometry, float32)) return *bytes;
   }
   return unfolded::workspace(kPass, geometry, call.outputs[0].dtype);
 }

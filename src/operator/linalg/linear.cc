@@ -1,5 +1,6 @@
 #include "operator/linalg/linear.h"
 
+#include "backend/cpu/bfloat16_gemm.h"
 #include "core/fail.h"
 #include "operator/linalg/matmul.h"
 #include "plait/extension/function.h"
@@ -79,6 +80,7 @@ const Operator kLinear({
     .infer = infer_linear,
     .cpu = {.run = cpu::linear_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::linear_workspace,
             .fusions = {.with_epilogue = cpu::fused_linear_kernel}},
     .gradient = linear_gradient,

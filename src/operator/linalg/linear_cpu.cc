@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cpu/bfloat16_gemm.h"
 #include "backend/cpu/columns.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
@@ -47,6 +48,12 @@ void apply_linear(const KernelCall& call, const BoundFormula* epilogue) {
 }
 
 void run_linear(const KernelCall& call, const BoundFormula* epilogue) {
+  if (call.outputs[0].dtype == bfloat16) {
+    const auto [left, right, result] = Product<BFloat16>(call);
+    bfloat16_gemm(left, right, result, call.inputs[2].data<BFloat16>());
+    if (epilogue != nullptr) epilogue->run();
+    return;
+  }
   (call.outputs[0].dtype == float32 ? apply_linear<float> : apply_linear<double>)(call, epilogue);
 }
 
@@ -100,6 +107,10 @@ void bias_gradient_kernel(const KernelCall& call) {
 }
 
 std::int64_t linear_workspace(const KernelCall& call, Device /*device*/) {
+  if (call.outputs[0].dtype == bfloat16) {
+    const auto [left, right, result] = Product<BFloat16>(call);
+    return bfloat16_gemm_workspace(left, right, result, call.inputs[2].dtype == bfloat16);
+  }
   return call.outputs[0].dtype == float32 ? product_workspace<float>(call)
                                           : product_workspace<double>(call);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/bfloat16_gemm.h"
 #include "core/fail.h"
 #include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
@@ -70,6 +71,7 @@ const Operator kMatmul({
     .infer = infer_matmul,
     .cpu = {.run = cpu::matmul_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::matmul_workspace,
             .fusions = {.with_epilogue = cpu::fused_matmul_kernel,
                         .writes_layout = has_contiguous_rows_or_columns}},

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/bfloat16_gemm.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
 #include "backend/strided_loop.h"
@@ -40,7 +41,8 @@ std::int64_t product_count(std::int64_t results, std::int64_t depth) {
 template <class T>
 void multiply_by_loops(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) {
   // Unsigned arithmetic wraps where signed would overflow.
-  using Sum = std::conditional_t<std::is_floating_point_v<T>, T, std::uint64_t>;
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t,
+                                 std::conditional_t<std::is_same_v<T, double>, double, float>>;
   for (std::int64_t row = 0; row < c.rows; ++row) {
     for (std::int64_t column = 0; column < c.columns; ++column) {
       Sum sum = 0;
@@ -56,6 +58,8 @@ template <class T>
 void multiply(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) {
   if (product_count(c.rows * c.columns, a.columns) <= kFewProducts) {
     multiply_by_loops(a, b, c);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    bfloat16_gemm(a, b, c, nullptr);
   } else if constexpr (std::is_floating_point_v<T>) {
     gemm(a, b, c);
   } else {
@@ -165,7 +169,7 @@ std::int64_t item_workspace(const KernelCall& call) {
 
 void matmul_kernel(const KernelCall& call) {
   visit_dtype(call.outputs[0].dtype, [&]<class T>() {
-    if constexpr (!std::is_same_v<T, Float16> && !std::is_same_v<T, BFloat16>) {
+    if constexpr (!std::is_same_v<T, Float16>) {
       multiply_batch<T>(call, nullptr);
     }
   });
@@ -173,6 +177,10 @@ void matmul_kernel(const KernelCall& call) {
 
 void fused_matmul_kernel(const KernelCall& call) {
   const Epilogue epilogue(call);
+  if (call.outputs[0].dtype == bfloat16) {
+    multiply_batch<BFloat16>(call, nullptr);
+    return epilogue.formula()->run();
+  }
   const auto run =
       call.outputs[0].dtype == float32 ? multiply_batch<float> : multiply_batch<double>;
   if (!run(call, epilogue.formula())) epilogue.formula()->run();
@@ -181,6 +189,11 @@ void fused_matmul_kernel(const KernelCall& call) {
 std::int64_t matmul_workspace(const KernelCall& call, Device /*device*/) {
   const DType dtype = call.outputs[0].dtype;
   if (!is_floating(dtype)) return 0;
+  if (dtype == bfloat16) {
+    return bfloat16_gemm_workspace(first_matrix<const BFloat16>(call.inputs[0]),
+                                   first_matrix<const BFloat16>(call.inputs[1]),
+                                   first_matrix<BFloat16>(call.outputs[0]), false);
+  }
   return dtype == float32 ? item_workspace<float>(call) : item_workspace<double>(call);
 }
 
