@@ -89,6 +89,8 @@ for wheel in wheels/*.whl; do
 done
 export PYTHONPATH=$scratch/site${PYTHONPATH:+:$PYTHONPATH} PATH=${python%/*}:$PATH
 export PLAIT_TEST_DEVICE=$device PYTHONUNBUFFERED=1
+# The simulated accelerator exists only with this variable.
+if [[ $device == sim* ]]; then export PLAIT_TESTING=1; fi
 
 workers=()
 if "$python" -c 'import xdist' 2>/dev/null; then
