@@ -25,13 +25,17 @@ using PassedValue =
 /// A set of the alternatives of `PassedValue`, with a bit for each.
 using ValueKinds = std::uint32_t;
 
-template <class T, std::size_t kIndex = 0>
+template <class T>
 constexpr ValueKinds value_kind() {
-  if constexpr (std::is_same_v<T, std::variant_alternative_t<kIndex, PassedValue>>) {
-    return ValueKinds{1} << kIndex;
-  } else {
-    return value_kind<T, kIndex + 1>();
-  }
+  constexpr ValueKinds kKind = []<std::size_t... kIndices>(std::index_sequence<kIndices...>) {
+    return ((ValueKinds{std::is_same_v<T, std::variant_alternative_t<kIndices, PassedValue>>}
+             << kIndices) |
+            ...);
+  }(std::make_index_sequence<std::variant_size_v<PassedValue>>());
+  static_assert(kKind != 0,
+                "Python cannot pass a parameter of this type. Use std::int64_t for an integer, "
+                "double for a real number and std::string_view for a string; see PassedValue.");
+  return kKind;
 }
 
 /// One argument of a call.
