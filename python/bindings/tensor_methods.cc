@@ -131,7 +131,7 @@ void bind_protocols() {
     return x.item<std::int64_t>();
   });
   def_method("__len__", [](const Tensor& x) {
-    note_shape_read(x);
+    note_length_read(x);
     return first_length(x).value();
   });
   def_method("__iter__", [](const Tensor& x) -> py::typing::Iterator<Tensor> {

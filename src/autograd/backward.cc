@@ -173,7 +173,9 @@ class BackwardPass {
         state.term = static_cast<int>(terms.size());
         terms.push_back((*node)->term.get());
       }
-      if (!state.is_under_term && state.term < 0) continue;
+      const bool encloses =
+          state.term >= 0 && (*node)->term->kind != autograd::LossTerm::Kind::kDivision;
+      if (!state.is_under_term && !encloses) continue;
       for (const Edge& edge : (*node)->inputs) {
         if (edge.node) states_[edge.node.get()].is_under_term = true;
       }
@@ -198,8 +200,9 @@ class BackwardPass {
     const std::vector<const autograd::LossTerm*> terms = find_terms();
     weights_ = reached.begin()->first->weigh(provenance, terms);
     has_summed_term_ =
-        !weights_.of_terms.empty() &&
-        std::ranges::any_of(terms, [](const auto* term) { return !term->count.defined(); });
+        !weights_.of_terms.empty() && std::ranges::any_of(terms, [](const auto* term) {
+          return term->kind == autograd::LossTerm::Kind::kSum;
+        });
     for (const auto& [sync, states] : reached) {
       std::vector<int> numbers(states.size());
       std::ranges::transform(states, numbers.begin(), &State::number_in_round);

@@ -213,8 +213,7 @@ void BatchSampler::hand_out(const Epoch& epoch, std::int64_t batch, std::int64_t
   for (const Tensor& x : tensors) {
     if (x.defined()) x.impl().provenance = {.batches = batches};
   }
-  for (const Tensor& x : of_samples)
-    x.impl().provenance = {.batches = batches, .is_one_sample = true};
+  for (const Tensor& x : of_samples) x.impl().provenance = {.batches = batches, .is_part = true};
   if (!is_shared()) return;
   own->share = static_cast<double>(own->samples) / static_cast<double>(size);
   // A stream's count is unknown, so the ranks can only compare the size of its batches.

@@ -1,11 +1,15 @@
 #include "io/loader_progress.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <utility>
 
 namespace plait::data {
 namespace {
+
+/// Counts the loops, of any loader, that were resumed after their last batch and so gave none.
+std::atomic<std::uint64_t> loops_resumed_at_end = 0;
 
 LoaderPosition after(const LoaderLoop& loop) {
   return {.epoch = loop.position.epoch + 1 + loop.position.inner_loops};
@@ -31,10 +35,12 @@ LoaderProgress::Loop LoaderProgress::start() {
     if (was_look) next_ = *resumed_at_;
     resumed_at_.reset();
   }
-  return open_.emplace_back(std::make_shared<LoaderLoop>(LoaderLoop{.position = next_,
-                                                                    .first_batch = next_.batches,
-                                                                    .trained = next_.batches,
-                                                                    .generation = generation_}));
+  return open_.emplace_back(
+      std::make_shared<LoaderLoop>(LoaderLoop{.position = next_,
+                                              .first_batch = next_.batches,
+                                              .trained = next_.batches,
+                                              .generation = generation_,
+                                              .others_ended = loops_resumed_at_end}));
 }
 
 void LoaderProgress::use(const Loop& loop) {
@@ -59,6 +65,7 @@ bool LoaderProgress::finish(const Loop& loop) {
   const std::lock_guard lock(mutex_);
   use(loop);
   loop->has_finished = true;
+  if (loop->first_batch > 0 && loop->position.batches == loop->first_batch) ++loops_resumed_at_end;
   loop->is_open = false;
   std::erase(open_, loop);
   loop->is_kept = !loop->was_trained_on() && !loop->first.expired();
@@ -67,6 +74,8 @@ bool LoaderProgress::finish(const Loop& loop) {
 
 void LoaderProgress::leave(const Loop& loop) {
   const std::lock_guard lock(mutex_);
+  // If it was zipped with such a loop, its one batch was no look.
+  if (loop->others_ended != loops_resumed_at_end) resumed_at_.reset();
   loop->is_open = false;
   std::erase(open_, loop);
 }

@@ -27,6 +27,8 @@ struct LoaderLoop {
   std::int64_t trained = 0;
   /// Loops from before a `move_to` have a lower one, and no longer count.
   std::uint64_t generation = 0;
+  /// How many loops had been resumed at their end when it started.
+  std::uint64_t others_ended = 0;
   std::thread::id reader = {};
   /// Its first batch, which the loop's reader sets.
   std::weak_ptr<const void> first = {};

@@ -13,6 +13,7 @@
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
+#include "tensor/rank_draws.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
@@ -228,6 +229,7 @@ void GradientReducer::add_parameters(const TensorList& parameters) {
   store_->copy_from_first_rank(parameters, "the parameters");
   for (const Tensor& parameter : parameters) {
     parameter.impl().provenance = {};
+    add_parameter_shape(parameter.shape().sizes());
     // A frozen parameter may have no node yet.
     const bool is_trained = parameter.requires_grad();
     parameter.set_requires_grad().set_requires_grad(is_trained);
@@ -265,7 +267,9 @@ autograd::PassWeights GradientReducer::weigh(const Provenance& loss,
          "backward: gradients that are reduced over ranks cannot keep a history; use grad with "
          "create_graph");
   }
-  return store_->world.weighing().weigh(loss, terms);
+  using Kind = Weighing::Pass;
+  const Kind ending = backlog_->grad().defined() ? Kind::kEndsAccumulation : Kind::kAlone;
+  return store_->world.weighing().weigh(loss, terms, defers_ ? Kind::kAccumulates : ending);
 }
 
 void GradientReducer::check_drift() {
@@ -283,7 +287,8 @@ void GradientReducer::check_drift() {
   }
   store_->world.require_close(
       total, fmt::format("the weights of optimizer {}", number_),
-      "have drifted apart; load weights, change hyperparameters and set .grad alike on all ranks");
+      "have drifted apart; load weights, change hyperparameters and set .grad alike on all ranks, "
+      "and draw any noise for them with randn_like");
 }
 
 bool GradientReducer::set_deferring(bool is_on) { return std::exchange(defers_, is_on); }

@@ -14,9 +14,12 @@ class Weighing {
  public:
   explicit Weighing(World& world) : world_(world) {}
 
-  /// Every rank must call it, as it compares the terms' counts.
+  enum class Pass : std::uint8_t { kAlone, kAccumulates, kEndsAccumulation };
+
+  /// It compares the terms' counts, so every rank must call it. While gradients accumulate, ranks
+  /// may make different numbers of passes over samples of their own, which then are not compared.
   autograd::PassWeights weigh(const Provenance& loss,
-                              const std::vector<const autograd::LossTerm*>& terms);
+                              const std::vector<const autograd::LossTerm*>& terms, Pass pass);
 
   /// The next losses are plain means, and this float64 is the rank's weight in them.
   void set_weight(const Tensor& weight);

@@ -118,7 +118,11 @@ Tensor batch_norm_layer(int spatial_axes, const Tensor& input, const Tensor& run
     return batch_norm_in_training(input, running, weight, bias, momentum, eps);
   if (is_synchronized) return batch_norm_over_ranks(input, running, weight, bias, momentum, eps);
   // The ranks' counts stay equal, even if one rank's share is empty or overflows.
-  if (counts) running.batches = num_batches_tracked.copy();
+  if (counts) {
+    // A compiled step can skip an update only if all that it writes has memory beforehand.
+    running.batches = allocate_tensor({}, int64, num_batches_tracked.device());
+    running.batches.assign(num_batches_tracked.reshape({}));
+  }
   Tensor output = batch_norm_in_training(input, running, weight, bias, momentum, eps);
   if (counts) num_batches_tracked += 1;
   return output;

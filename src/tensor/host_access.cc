@@ -61,11 +61,12 @@ Scalar Tensor::scalar() const {
          describe(*this));
   }
   const Scalar value = load_scalar(host_snapshot(*this, dtype()).impl().storage->data(), dtype());
-  if (impl().provenance.has_total && !requires_grad()) note_local_count(*this, value.as<double>());
+  if (impl().provenance.has_total && !requires_grad()) note_total_read(*this, value.as<double>());
   return value;
 }
 
 void Tensor::copy_to_host(void* destination, DType as_dtype) const {
+  if (ndim() > 0) note_length_read(*this);
   const Tensor snapshot = host_snapshot(*this, as_dtype);
   const Storage& storage = *snapshot.impl().storage;
   std::copy_n(storage.data(), storage.bytes(), static_cast<std::byte*>(destination));

@@ -8,10 +8,23 @@
 namespace plait::autograd {
 
 struct LossTerm {
-  /// What it is the mean of, as a tensor with no axes. A sum has none.
-  Tensor count;
-  /// It is a sum divided by a number that equals one of this rank's counts. That may be by chance.
-  bool is_guessed = false;
+  enum class Kind : std::uint8_t {
+    kSum,
+    kMean,
+    /// A sum is divided by a number, which may be this rank's own count. If so, one process would
+    /// have divided by the ranks' total. It encloses no term: the sums under it still count.
+    kDivision,
+  };
+  /// For a division: what to take it for if all ranks divide by the same. If they differ, each has
+  /// its own count.
+  enum class Divisor : std::uint8_t { kConstant, kCountIfSharesAreEven, kCount };
+
+  Kind kind;
+  /// What it is the mean of or is divided by, as a tensor with no axes.
+  Tensor count = {};
+  Divisor divisor = Divisor::kConstant;
+  /// For a division: this rank's samples in the batches behind it.
+  std::int64_t samples = 0;
 };
 
 /// `loss` is a built-in loss: the mean of `count` things, or with no count their sum.
@@ -23,7 +36,7 @@ Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis);
 Tensor after_division(Tensor result, const Operand& divisor);
 Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b);
 
-/// `part` is one position along `axis` of `x`. A loss of a single sample is no term of the batch.
+/// `part` is some positions along `axis` of `x`. A loss of some samples is no term of the batch.
 void after_selection(const Tensor& part, const Tensor& x, int axis);
 
 }  // namespace plait::autograd

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,9 +26,9 @@ struct Batch {
   /// Its place in the run, on which all ranks must agree.
   std::string name = {};
   std::function<void()> on_backward = {};
-  /// Lengths and totals that the program has read from its tensors, which are this rank's own.
-  /// `process_mutex` guards it.
-  mutable std::vector<double> local_counts = {};
+  /// What the program has read from its tensors. `process_mutex` guards both.
+  mutable std::set<std::int64_t> lengths_read = {};
+  mutable std::vector<double> totals_read = {};
 };
 
 using Batches = std::vector<std::shared_ptr<const Batch>>;
@@ -35,8 +36,8 @@ using Batches = std::vector<std::shared_ptr<const Batch>>;
 struct Provenance {
   /// The latest of each loader, or null for none.
   std::shared_ptr<const Batches> batches;
-  /// It comes from a single sample, not from the batch as a whole.
-  bool is_one_sample = false;
+  /// It comes from some of this rank's samples, such as a single one, and not from all.
+  bool is_part = false;
   /// A sum over this rank's samples has gone into it, or else a mean over them.
   bool has_total = false;
   bool has_mean = false;
@@ -51,10 +52,15 @@ struct Provenance {
 /// What a result of these tensors has.
 Provenance provenance_of(std::span<const Tensor> inputs);
 
-/// The program has turned a length or total of `x` into a number of its own.
-void note_local_count(const Tensor& x, double count);
-/// The same for all that it could work out from the shape.
+/// The program has read the value of `x`, which is a total over this rank's samples.
+void note_total_read(const Tensor& x, double total);
+/// The program has read its length or its whole shape, and so may know how many samples this rank
+/// has, or how many tokens or pixels.
+void note_length_read(const Tensor& x);
 void note_shape_read(const Tensor& x);
-[[nodiscard]] bool is_local_count(const Batch& batch, double count);
+
+/// How `count` relates to the numbers that the program has read from the batches behind `x`.
+enum class Likeness : std::uint8_t { kNone, kMultipleOfLength, kLength, kTotal };
+[[nodiscard]] Likeness likeness_to_local_counts(const Tensor& x, double count);
 
 }  // namespace plait

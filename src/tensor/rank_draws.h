@@ -26,6 +26,9 @@ inline RandomState in_stream(RandomState draw, int stream) {
 void set_trains_outside_loops(bool is_on);
 bool trains_outside_loops();
 
+/// Noise of this shape is probably for a weight or its gradient, so it is alike on all ranks.
+void add_parameter_shape(const Ints& sizes);
+
 /// A run from a checkpoint of format 1 has only the shared stream, until it is seeded again.
 void set_has_one_stream(bool is_on);
 bool has_one_stream();

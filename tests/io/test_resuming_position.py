@@ -70,3 +70,18 @@ def test_a_look_after_loading_loses_nothing():
     resumed.load_state_dict(loader.state_dict())
     next(iter(resumed))
     assert [x.item() for (x,) in resumed] == [x.item() for (x,) in batches]
+
+
+def test_a_loader_zipped_with_one_that_had_ended_starts_its_next_epoch():
+    def loaders():
+        return make(), DataLoader(ArrayDataset(plait.arange(2.0)), 1)
+
+    def epoch(long, short):
+        return [x.item() for (x,), _ in zip(long, short, strict=False)]
+
+    unbroken, resumed = loaders(), loaders()
+    for _ in zip(*unbroken, strict=False):
+        states = [each.state_dict() for each in unbroken]
+    for loader, state in zip(resumed, states, strict=True):
+        loader.load_state_dict(state)
+    assert (epoch(*resumed), epoch(*resumed)) == ([], epoch(*unbroken))

@@ -137,7 +137,7 @@ def test_reduction_starts_during_backward_and_once_for_micro_batches(mode, tmp_p
         reductions = [each for each in events if each["name"] == "all_reduce"]
         products = [each for each in events if "matmul" in each["name"]]
         assert [each["tid"] for each in reductions] == [rows["communication"]] * 3
-        assert sum(each["name"] == "weighing" for each in events) == 3
+        assert sum(each["name"] == "weighing" for each in events) == 1
         assert {each["tid"] for each in products} == {rows["cpu:0 compute"]}
         overlaps.append(reductions[0]["ts"] < products[-1]["ts"])
     # A rank that is far ahead of the other has to wait for it.

@@ -20,7 +20,7 @@ HELPERS = """
 def test_ranks_with_one_seed_draw_differently_only_in_training(hold, wrap):
     script = f"""{HELPERS}
         plait.manual_seed(0)
-        model = nn.Linear(64, 1)
+        model = nn.Linear(64, 3)
         optimizer = optim.SGD(model.parameters(), kvstore=kv)
         data = plait.randn((4, 64))
         print(differs(data))
@@ -58,7 +58,7 @@ def test_a_samples_draws_and_those_after_the_loop_do_not_depend_on_the_rank():
 def test_draws_without_a_loader_differ_and_resume(tmp_path):
     script = f"""{HELPERS}
         plait.manual_seed(0)
-        weight = nn.Parameter(plait.ones(8))
+        weight = nn.Parameter(plait.ones(3))
         optimizer = optim.SGD([weight], kvstore=kv)
         weight.sum().backward()
         plait.save_checkpoint("{tmp_path}/run")
@@ -141,3 +141,52 @@ def test_an_input_gets_its_own_gradient_from_a_summed_loss():
             print(weight.grad.item(), x.grad.item())
     """
     assert printed_by_ranks(script, 2) == ["2.0 3.0"] * 2
+
+
+def test_noise_for_weights_and_gradients_is_alike_on_all_ranks():
+    script = f"""{HELPERS}
+        plait.manual_seed(0)
+        weight = nn.Parameter(plait.ones(5))
+        optimizer = optim.SGD([weight], kvstore=kv)
+        for (x,) in DataLoader(ArrayDataset(plait.ones((8, 5))), 4, kvstore=kv):
+            (x @ (weight + plait.randn_like(weight))).mean().backward()
+            weight.grad += plait.randn_like(weight.grad) + plait.randn(weight.shape)
+            optimizer.step()
+        print(differs(weight))
+    """
+    assert printed_by_ranks(script, 2) == ["False"] * 2
+
+
+def test_ranks_may_split_their_shares_into_different_numbers_of_micro_batches():
+    script = f"""{HELPERS}
+        weight = nn.Parameter(plait.ones((), dtype=plait.float64))
+        optimizer = optim.SGD([weight], kvstore=kv)
+        for (x,) in DataLoader(ArrayDataset(plait.arange(9.0)), 9, kvstore=kv):
+            with optimizer.accumulate():
+                for first in range(0, len(x), 2):
+                    part = x[first : first + 2].astype(plait.float64)
+                    ((weight * part).mean() * len(part) / len(x)).backward()
+        print(round(weight.grad.item(), 9))
+    """
+    assert printed_by_ranks(script, 2) == ["4.0"] * 2
+
+
+def test_a_failed_compiled_step_leaves_running_statistics_that_can_be_saved(tmp_path):
+    script = f"""{HELPERS}
+        model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+        optimizer = optim.SGD(model.parameters(), kvstore=kv)
+
+        @plait.compile
+        def step(y):
+            optimizer.zero_grad()
+            F.cross_entropy(model(plait.randn((2, 2))), y).backward()
+            optimizer.step()
+
+        try:
+            step(plait.asarray([0, 9 * kv.rank]))
+            plait.synchronize()
+        except (IndexError, RuntimeError):
+            print("raised")
+        print(all(plait.isfinite(each).all().item() for each in model.state_dict().values()))
+    """
+    assert printed_by_ranks(script, 2) == ["raised\nTrue"] * 2

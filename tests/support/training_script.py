@@ -43,6 +43,7 @@ LOSSES = {
     "summed": lambda z, y, t: F.cross_entropy(*_flat(z, y), reduction="sum") / 50,
     "summed_by_length": lambda z, y, t: F.mse_loss(z, t, reduction="sum") / len(t),
     "summed_by_reciprocal": lambda z, y, t: -1 / max(len(t), 1) * (z * t).sum(),
+    "summed_by_size": lambda z, y, t: ((z - t) ** 2).sum() / (t.shape[0] * TOKENS),
     "by_mask": lambda z, y, t: _by_mask(z, y),
     "by_sample": lambda z, y, t: _by_sample(z, y),
     "mse": lambda z, y, t: F.mse_loss(z, t),

@@ -85,8 +85,13 @@ Tensor random_floats(const Operator& op, const Shape& shape, const TensorOptions
 }
 
 Tensor random_floats_like(const Operator& op, const Tensor& x, std::optional<DType> dtype) {
-  const bool is_for_own_samples = x.impl().provenance.divided_batch() != nullptr;
-  const DrawScope scope(is_for_own_samples ? DrawScope::Kind::kOwn : DrawScope::Kind::kUndecided);
+  using Kind = DrawScope::Kind;
+  const bool is_for_samples = x.impl().provenance.divided_batch() != nullptr;
+  const bool is_for_weights =
+      x.impl().storage->holds_gradient || (x.requires_grad() && x.is_leaf());
+  const DrawScope scope(is_for_samples   ? Kind::kOwn
+                        : is_for_weights ? Kind::kShared
+                                         : Kind::kUndecided);
   return invoke(
       op, {},
       RandomFloatAttrs{x.shape(), dtype.value_or(x.dtype()), x.device(), memory_order(x)})[0];

@@ -152,7 +152,9 @@ Tensor slice(const Tensor& x, std::int64_t axis, const Slice& range) {
   const std::int64_t start = bound(range.start, step > 0);
   const std::int64_t distance = (bound(range.stop, step < 0) - start) * (step > 0 ? 1 : -1);
   const std::int64_t length = distance > 0 ? ceil_div(distance, std::abs(step)) : 0;
-  return invoke(kSlice, {x}, SliceAttrs{resolved, start, length, step})[0];
+  Tensor part = invoke(kSlice, {x}, SliceAttrs{resolved, start, length, step})[0];
+  autograd::after_selection(part, x, resolved);
+  return part;
 }
 
 Tensor select(const Tensor& x, std::int64_t axis, Dim position) {
@@ -184,6 +186,7 @@ TensorList split_lengths(const Tensor& x, const Shape& lengths, std::int64_t axi
   PLAIT_FUNCTION_IN(kNowhere, split_lengths, "split_lengths(x, lengths, axis=0)", "", x, lengths,
                     axis);
   const Outputs pieces = invoke(kSplit, {x}, SplitAttrs{axis_of("split", x, axis), lengths});
+  for (const Tensor& piece : pieces) autograd::after_selection(piece, x, axis_of("split", x, axis));
   return {pieces.begin(), pieces.end()};
 }
 
