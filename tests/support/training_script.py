@@ -145,14 +145,15 @@ class TrainingScript:
                     if self.inner_loop == "broken":
                         break
                 self.progress["passes"] += 1
-                takes_step = self.progress["passes"] % self.micro_batches == 0
+                passes = self.progress["passes"]
+                takes_step = passes % self.micro_batches == 0 or passes == self.total_passes
                 puts_off = self.puts_off and not takes_step
                 with self.optimizer.accumulate() if puts_off else contextlib.nullcontext():
                     backward(batches)
                 if takes_step:
                     self.optimizer.step()
                     self.optimizer.zero_grad()
-                after_pass(self.progress["passes"])
+                after_pass(passes)
         return self.model.state_dict()
 
 
