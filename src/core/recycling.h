@@ -21,7 +21,9 @@ struct RecyclingAllocator {
   RecyclingAllocator(const RecyclingAllocator<Other>& /*other*/) {}
 
   T* allocate(std::size_t count) { return static_cast<T*>(allocate_recycled(count * sizeof(T))); }
-  void deallocate(T* memory, std::size_t count) { recycle(memory, count * sizeof(T)); }
+  void deallocate(T* memory, std::size_t count) {
+    recycle(static_cast<void*>(memory), count * sizeof(T));
+  }
 
   friend bool operator==(RecyclingAllocator /*a*/, RecyclingAllocator /*b*/) { return true; }
 };

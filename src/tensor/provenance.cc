@@ -25,7 +25,11 @@ void Provenance::merge(const Provenance& other) {
     }
   }
   if (all == *batches) return;
-  batches = all == *other.batches ? other.batches : std::make_shared<Batches>(std::move(all));
+  if (all == *other.batches) {
+    batches = other.batches;
+  } else {
+    batches = std::make_shared<const Batches>(std::move(all));
+  }
 }
 
 void Provenance::note_backward() const {

@@ -76,7 +76,7 @@ std::shared_ptr<const LoggedProgram> ProgramCache::add(Entry entry) {
 
 std::shared_ptr<const LoggedProgram> ProgramCache::program_for(const CallLog& log, Caller& caller) {
   counter_.count_call();
-  const std::shared_ptr<const LoggedProgram> known = find(log);
+  std::shared_ptr<const LoggedProgram> known = find(log);
   const bool is_covered = known && known->variability.covers(log);
   const std::vector<int> moved = known ? known->watch_addresses(log) : std::vector<int>();
   if (is_covered && moved.empty()) return known;

@@ -19,12 +19,14 @@ struct RunningRule {
   /// key comes from `value` and the batch's variance: a mean of 16-bit inputs repeats too often.
   template <bool kIsFloat16>
   [[nodiscard]] float narrowed(float value, float batch_variance, long channel, int stream) const {
-    using namespace stochastic;
+    using stochastic::bits_of;
     constexpr float kLargest = kIsFloat16 ? 0x1.ffcp15F : 0x1.fep127F;
     const float held = value > kLargest ? kLargest : value < -kLargest ? -kLargest : value;
     const unsigned long step =
-        batches != nullptr ? *batches : bits_of(value) + scrambled(bits_of(batch_variance));
-    return rounded<kIsFloat16>(held, noise_at(key_of(step, stream), channel));
+        batches != nullptr ? *batches
+                           : bits_of(value) + stochastic::scrambled(bits_of(batch_variance));
+    return stochastic::rounded<kIsFloat16>(
+        held, stochastic::noise_at(stochastic::key_of(step, stream), channel));
   }
 
   double momentum;
