@@ -230,6 +230,11 @@ class Correlation {
 };
 
 bool suits(const ConvolutionGeometry& geometry, std::int64_t produced, std::int64_t depth) {
+  // With AVX-512, oneDNN is ahead on 1x1 filters.
+  if (widest_tile() > kPanelWidth && geometry.rows.kernel * geometry.columns.kernel == 1 &&
+      geometry.rows.stride * geometry.columns.stride == 1) {
+    return false;
+  }
   return geometry.groups == 1 && produced % kPanelWidth == 0 && depth >= kPanelWidth &&
          widest_tile() > 0;
 }
