@@ -91,9 +91,9 @@ def test_one_error_lists_all_that_is_wrong(tmp_path):
     with pytest.raises(ValueError, match=r"net-symbol\.json") as error:
         mxnet.load(*net.write(tmp_path, x, other))
     for part in [
-        "unsupported operator Correlation, in 'first', 'third'",
-        "unsupported operator Custom, in 'second'",
-        "unsupported attribute 'colour' of FullyConnected, in 'fc'",
+        "unsupported operator Correlation (at 'first', 'third')",
+        "unsupported operator Custom (at 'second')",
+        "unsupported attribute 'colour' of FullyConnected (at 'fc')",
         "unsupported value act_type='swish' of Activation",
         "missing weight 'bn_beta'",
         "missing weight 'bn_moving_var'",

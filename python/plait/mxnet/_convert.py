@@ -6,6 +6,7 @@ from typing import Any
 
 from plait import sym
 from plait._C import Tensor
+from plait._problems import FAULTS
 from plait.mxnet._plan import Call, Plan
 from plait.mxnet._registry import Context, Label, Slot
 from plait.mxnet._symbol import Entry
@@ -52,7 +53,7 @@ class Run:
             action()
         except Unavailable:
             pass
-        except (ValueError, TypeError, IndexError, ArithmeticError, RuntimeError) as error:
+        except FAULTS as error:
             self.failures.append((f"{subject}: {error}", name))
 
     def _value(self, entry: Entry, shape: Sequence[int] = (), fill: float | None = None) -> Tensor:

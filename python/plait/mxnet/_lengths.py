@@ -4,12 +4,10 @@ MXNet learns shapes from each batch, and a graph needs them beforehand. So input
 lengths, and the conversion starts again whenever an operator shows what one of them must be.
 """
 
-import re
 from collections.abc import Sequence
 
 from plait._C import Tensor
-from plait._C import sym as native
-from plait._lengths import FREE_NAME, is_free, same
+from plait._lengths import FREE_NAME, along, is_free, same, substitute
 
 # The lengths that `_zeros` leaves to be inferred. No input gives them, so they give way first.
 UNKNOWN_PREFIX = "unknown_"
@@ -25,11 +23,9 @@ class Settled(Exception):
 
 def resolve(length: int | str, settled: dict[str, int]) -> int:
     """Parses a length, and replaces the names in it that have been settled."""
-
-    def replace(match: re.Match[str]) -> str:
-        return f"({resolve(settled[match[0]], settled)})" if match[0] in settled else match[0]
-
-    return native.parse_dim(FREE_NAME.sub(replace, str(length)))
+    return substitute(
+        length, lambda name: resolve(settled[name], settled) if name in settled else name
+    )
 
 
 def agree(a: int, b: int) -> bool:
@@ -78,15 +74,3 @@ def broadcastable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         if not same(first[axis], 1) and not same(second[axis], 1):
             first[axis] = second[axis] = min(first[axis], second[axis], key=is_free)
     return fit(a, first), fit(b, second)
-
-
-def axis_of(x: Tensor, axis: int) -> int:
-    """Counts it from the start."""
-    if not -x.ndim <= axis < x.ndim:
-        raise ValueError(f"the shape {x.shape} has no axis {axis}")
-    return axis % x.ndim
-
-
-def along(x: Tensor, axis: int, index: slice | int) -> Tensor:
-    """Indexes one axis."""
-    return x[(*[slice(None)] * axis_of(x, axis), index)]

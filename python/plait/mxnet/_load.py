@@ -78,7 +78,8 @@ def load(
     unused = f"the symbol has no use for the weights {surplus}"
     if plan.problems:
         notes = [unused] * bool(surplus) + survey.notes
-        raise ValueError("\n".join([f"{subject} cannot be imported:{plan.problems}", *notes]))
+        lines = [f"  - {line}" for line in plan.problems.lines()]
+        raise ValueError("\n".join([f"{subject} cannot be imported:", *lines, *notes]))
     for caution in [unused] * bool(surplus) + sorted(survey.cautions):
         warnings.warn(f"{subject}: {caution}", stacklevel=2)
     model = _Model(plan, survey.settled, survey.weights()).eval()

@@ -1,40 +1,17 @@
 """Sorts out what a symbol's outputs need: which calls, which weights and which inputs."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from plait._C import DType, Tensor
+from plait._problems import Problems
 from plait.mxnet import _operators  # noqa: F401
 from plait.mxnet._attributes import Ints, parse
 from plait.mxnet._registry import Label, Operator, Statistic, Weight, find_operator
 from plait.mxnet._symbol import Entry, Node, Symbol
-
-_MOST_NAMES_SHOWN = 5
-
-
-class Problems:
-    """All that is wrong with a model, and where."""
-
-    def __init__(self) -> None:
-        self._places: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, problem: str, *places: str) -> None:
-        self._places[problem].extend(places)
-
-    def __bool__(self) -> bool:
-        return bool(self._places)
-
-    def __str__(self) -> str:
-        lines = []
-        for problem, places in self._places.items():
-            shown = ", ".join(f"{each!r:.80}" for each in places[:_MOST_NAMES_SHOWN])
-            rest = len(places) - _MOST_NAMES_SHOWN
-            where = (f", in {shown}" if places else "") + (f" and {rest} more" if rest > 0 else "")
-            lines.append(f"\n  - {problem}{where}")
-        return "".join(lines)
 
 
 @dataclass

@@ -4,9 +4,9 @@ from typing import Literal
 
 from plait._C import DType, Tensor, ops
 from plait._C import functional as F
-from plait._lengths import same
+from plait._lengths import axis_of, same
 from plait.mxnet._attributes import Ints
-from plait.mxnet._lengths import axis_of, fit
+from plait.mxnet._lengths import fit
 from plait.mxnet._registry import Context, Weight, operator
 
 

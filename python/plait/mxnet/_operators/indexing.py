@@ -5,9 +5,9 @@ from typing import Literal
 
 from plait._C import DType, Tensor, float32, int64, ops
 from plait._C import functional as F
-from plait._lengths import is_free
+from plait._lengths import along, axis_of, is_free
 from plait.mxnet._attributes import Bounds, Ints
-from plait.mxnet._lengths import along, axis_of, fit
+from plait.mxnet._lengths import fit
 from plait.mxnet._registry import Weight, operator
 
 

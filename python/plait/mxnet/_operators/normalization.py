@@ -4,7 +4,7 @@ from typing import Literal
 
 from plait._C import Tensor, ops
 from plait._C import functional as F
-from plait.mxnet._lengths import axis_of
+from plait._lengths import axis_of
 from plait.mxnet._registry import Context, Statistic, Weight, operator
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from plait._C import DType, Tensor, float32, ops
+from plait._lengths import axis_of
 from plait.mxnet._attributes import Ints
-from plait.mxnet._lengths import axis_of
 from plait.mxnet._registry import Context, operator
 
 # Before this release, argmax took the axis -1 to mean all elements.

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from plait._C import Tensor, int64, ops
-from plait._lengths import is_free, same
+from plait._lengths import axis_of, is_free, same
 from plait.mxnet._attributes import Ints
-from plait.mxnet._lengths import alike, axis_of, fit
+from plait.mxnet._lengths import alike, fit
 from plait.mxnet._registry import operator
 
 _MOST_PIECES = 100_000

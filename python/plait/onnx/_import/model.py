@@ -15,7 +15,7 @@ import plait
 from plait import Graph, Tensor, sym
 from plait._C import sym as native
 from plait.onnx._format import PARAMETERS_KEY
-from plait.onnx._import.problems import ModelError, Problems, Refusal
+from plait.onnx._import.problems import ModelError, Problems, Refusal, raise_any
 from plait.onnx._import.reading import Array, TensorReader, dtype_of, read_model
 from plait.onnx._import.survey import Survey, opsets_of
 from plait.onnx._import.values import Constant, Input, Value, ancestors
@@ -56,7 +56,7 @@ class Model:
 
     def check(self) -> None:
         """Raises for what can be seen to be wrong without shapes."""
-        self._problems.raise_any(self._title)
+        raise_any(self._problems, self._title)
 
     def declared_inputs(self, shapes: Shapes, values: Mapping[str, Any]) -> dict[str, Value]:
         if unknown := [name for name in [*shapes, *values] if name not in self.inputs]:
@@ -96,7 +96,7 @@ class Model:
         except MemoryError:
             problems.add("it does not fit in memory")
         outputs = [value for each in graph.output if (value := scope.values.get(each.name))]
-        problems.raise_any(self._title)
+        raise_any(problems, self._title)
         try:
             for declared, value in zip(graph.output, outputs, strict=True):
                 if declared.type.WhichOneof("value") and _dtype_of(declared) != value.dtype:

@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
+from plait._problems import FAULTS
 from plait.onnx._format import ELEMENT_TYPES
 from plait.onnx._import import survey
 from plait.onnx._import.control import CONTROLS
@@ -25,8 +26,6 @@ from plait.onnx._import.values import Constant, Value, Weight, is_floating
 # How many more nodes than its graph has may come of unrolling loops and inlining functions.
 _MOST_EXTRA_NODES = 100_000
 _DEEPEST_NESTING = 48
-# What Plait raises for shapes and settings that make no sense, and Python for a list that is short.
-_FAULTS = Refusal, ValueError, TypeError, IndexError, ArithmeticError, RuntimeError
 
 
 class TooLarge(Exception):
@@ -127,7 +126,7 @@ class Scope:
                 self._run_node(node)
             except _FollowsFault:
                 continue
-            except _FAULTS as fault:
+            except FAULTS as fault:
                 inputs = filter(None, map(self.values.get, node.input))
                 is_free = any(each.follows_free_dim for each in inputs)
                 hint = "; `shapes` can fix or rename free dimensions" if is_free else ""
