@@ -101,6 +101,7 @@ void bind_definition(py::module_& native) {
                              })
       .def_readonly("output_names", &Definition::output_names)
       .def_readonly("packing", &Definition::packing)
+      .def_readonly("nesting", &Definition::nesting)
       .def("__deepcopy__", [](const py::object& self, const py::object& /*memo*/) { return self; })
       .def(py::pickle(
           [](const Definition& self) {
@@ -132,10 +133,14 @@ const Binding kBinding([](Modules& modules) {
   py::module_ native = modules.root.def_submodule("sym", "The core's part of symbols and graphs.");
   bind_definition(native);
   bind_recording(native);
-  native.def("build", [](const TensorList& outputs, std::optional<TensorList> inputs,
-                         std::vector<std::string> output_names, Packing packing) {
-    return graph::build(outputs, {std::move(inputs), std::move(output_names), packing});
-  });
+  native.def(
+      "build",
+      [](const TensorList& outputs, std::optional<TensorList> inputs,
+         std::vector<std::string> output_names, Packing packing, std::string nesting) {
+        return graph::build(
+            outputs, {std::move(inputs), std::move(output_names), packing, std::move(nesting)});
+      },
+      "outputs"_a, "inputs"_a, "output_names"_a, "packing"_a, "nesting"_a = "");
   native.def("load", io::load_graph);
   native.def("plot", io::plot_dot);
 });

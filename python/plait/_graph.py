@@ -8,36 +8,39 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from plait import sym
 from plait._C import Device, Tensor
 from plait._C import sym as native
 from plait._C.ops import asarray
+from plait._outputs import Outputs, flatten, nest
 from plait.nn.module import Module
 from plait.nn.parameter import Parameter
 
 
 def build_parts(outputs: Any, inputs: Sequence[Tensor] | None) -> native.Parts:
-    """Takes one symbol, a sequence of them, or a mapping from names."""
-    names: list[str] = []
-    if isinstance(outputs, Mapping):
-        packing, names, tensors = native.Packing.DICT, list(outputs), list(outputs.values())
-    elif isinstance(outputs, tuple | list):
-        packing, tensors = native.Packing.TUPLE, list(outputs)
-    else:
-        packing, tensors = native.Packing.SINGLE, [outputs]
-    for each in tensors:
-        if not isinstance(each, Tensor):
-            raise TypeError(
-                "Graph: the outputs must be a tensor, or a flat tuple, list or dict of them; "
-                f"one is a {type(each).__name__}"
-            )
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError(f"Graph: the outputs' names must be strings; received {names}")
+    """Takes one symbol, or tuples, lists, mappings and dataclasses of them."""
+    try:
+        by_path, nesting = flatten(outputs, lambda each: isinstance(each, Tensor))
+    except TypeError as error:
+        raise TypeError(f"Graph: {error}") from None
+    tensors, names, packing = list(by_path.values()), list(by_path), native.Packing.TUPLE
     if tensors and not native.wants_node(tensors):
         raise TypeError("Graph: the outputs are real tensors; compute them from sym.var")
-    return native.build(tensors, inputs, names, packing)
+    if isinstance(outputs, Tensor):
+        names, packing, nesting = [], native.Packing.SINGLE, ""
+    elif type(outputs) in (tuple, list) and all(isinstance(each, Tensor) for each in outputs):
+        names, nesting = [], ""
+    elif isinstance(outputs, dict) and type(outputs) is not Outputs and names == list(outputs):
+        packing, nesting = native.Packing.DICT, ""
+    return native.build(tensors, inputs, names, packing, nesting)
+
+
+def _by_path(name: str, value: Any) -> dict[str, Any]:
+    """An argument's tensors under their names as inputs, such as "state.0"."""
+    if not isinstance(value, tuple | list | Mapping):
+        return {name: value}
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {path: x for key, item in items for path, x in _by_path(f"{name}.{key}", item).items()}
 
 
 class Holder(Module):
@@ -59,7 +62,7 @@ class Graph(Module):
     any module does.
 
     Args:
-        outputs: A symbol, a tuple or list of them, or a dict of them. Calls return the same form.
+        outputs: A symbol, or tuples, lists and dicts of them. Calls return the same form.
         inputs: The variables, in order. By default they are those needed, oldest first.
     """
 
@@ -67,7 +70,7 @@ class Graph(Module):
 
     def __init__(
         self,
-        outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor],
+        outputs: Tensor | Sequence[Any] | Mapping[str, Any],
         inputs: Sequence[Tensor] | None = None,
     ) -> None:
         parts = build_parts(outputs, inputs)
@@ -150,15 +153,20 @@ class Graph(Module):
         return {name: sym.var(name, shape, dtype) for name, shape, dtype in self._current().inputs}
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-        names = self._input_names
-        given = dict(zip(names, args, strict=False)) | kwargs
-        if len(args) + len(kwargs) != len(names) or given.keys() != set(names):
+        names = parameters = self._input_names
+        is_nested = any(isinstance(x, tuple | list | Mapping) for x in (*args, *kwargs.values()))
+        if is_nested:
+            parameters = tuple(dict.fromkeys(name.partition(".")[0] for name in names))
+        given = dict(zip(parameters, args, strict=False)) | kwargs
+        if is_nested and not given.keys() >= set(names):
+            given = {path: x for each in given.items() for path, x in _by_path(*each).items()}
+        if len(args) + len(kwargs) != len(parameters) or given.keys() != set(names):
             raise TypeError(
                 f"Graph: it takes the inputs {list(names)}; received {len(args)} by position "
                 f"and {list(kwargs)} by name"
             )
         for name, value in given.items():
-            if not isinstance(value, Tensor | np.ndarray):
+            if not hasattr(value, "__dlpack__"):
                 raise TypeError(
                     f"Graph: the input {name!r} must be a tensor; received {type(value).__name__}"
                 )
@@ -168,6 +176,8 @@ class Graph(Module):
         """Makes the graph's calls. The inputs may be symbols."""
         definition = self._definition
         results = definition.run(self._in_order(args, kwargs), self._state(), self.training)
+        if nesting := definition.nesting:
+            return nest(results, nesting)
         if definition.packing == native.Packing.DICT:
             return dict(zip(definition.output_names, results, strict=True))
         return results[0] if definition.packing == native.Packing.SINGLE else tuple(results)

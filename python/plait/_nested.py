@@ -11,6 +11,7 @@ import numpy as np
 
 from plait._C import Tensor
 from plait._C.ops import asarray
+from plait._outputs import Outputs
 
 # A structure is TENSOR, FLOAT, (CONSTANT, value), or (a container's type, its keys, its items).
 TENSOR, FLOAT, CONSTANT = "tensor", "float", "constant"
@@ -46,6 +47,9 @@ class Leaves:
             return FLOAT
         if kind is dict or kind is OrderedDict:
             return kind, list(value), [self.take(item) for item in value.values()]
+        if kind is Outputs:
+            fields = value._fields()
+            return kind, list(fields), [self.take(item) for item in fields.values()]
         if kind is np.ndarray and self._float_type is float:
             return self.take(asarray(value))
         if dataclasses.is_dataclass(kind):

@@ -18,6 +18,7 @@ from plait.nn import _on_symbols
 from plait.nn.module import Module
 
 Axes = Mapping[int, str]
+FreeDims = Axes | Mapping[str, Axes] | Sequence[Axes | None]
 
 
 def _positional_names(target: Callable[..., Any], count: int) -> list[str]:
@@ -34,12 +35,22 @@ def _positional_names(target: Callable[..., Any], count: int) -> list[str]:
     return (own + spare[len(own) :])[:count]
 
 
-def _axes_by_input(free_dims: Any, names: list[str]) -> list[dict[Any, str]]:
+def name_arguments(
+    caller: str, target: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A call's arguments by name, the positional ones first."""
+    positional = _positional_names(target, len(args))
+    if repeated := [name for name in positional if name in kwargs]:
+        raise TypeError(f"{caller}: {repeated[0]!r} is given both by position and by name")
+    return {**dict(zip(positional, args, strict=True)), **kwargs}
+
+
+def axes_by_input(caller: str, free_dims: Any, names: list[str]) -> list[dict[Any, str]]:
     if isinstance(free_dims, Mapping) and all(isinstance(key, int) for key in free_dims):
         free_dims = [free_dims] * len(names)
     elif isinstance(free_dims, Mapping):
         if unknown := [key for key in free_dims if key not in names]:
-            raise ValueError(f"trace: free_dims names {unknown}, but the inputs are {names}")
+            raise ValueError(f"{caller}: free_dims names {unknown}, but the inputs are {names}")
         free_dims = [free_dims.get(name) for name in names]
     if not isinstance(free_dims, tuple | list) or not all(
         axes is None
@@ -50,8 +61,9 @@ def _axes_by_input(free_dims: Any, names: list[str]) -> list[dict[Any, str]]:
         for axes in free_dims
     ):
         raise TypeError(
-            'trace: write free_dims as {0: "batch"} for all inputs, as {"x": {0: "batch"}} by '
-            f"name, or as a list with an entry for each input; received {free_dims!r}"
+            f'{caller}: write free_dims as {{0: "batch"}} for all inputs, as '
+            '{"x": {0: "batch"}} by name, or as a list with an entry for each input; '
+            f"received {free_dims!r}"
         )
     return [dict(axes or {}) for axes in free_dims]
 
@@ -60,7 +72,7 @@ def trace(
     module: Callable[..., Any],
     /,
     *examples: Any,
-    free_dims: Axes | Mapping[str, Axes] | Sequence[Axes | None] | None = None,
+    free_dims: FreeDims | None = None,
     **named_examples: Any,
 ) -> Graph:
     """The graph of a module or function. It has the module's weights, state keys and mode.
@@ -74,10 +86,8 @@ def trace(
     if not callable(module):
         raise TypeError(f"trace takes a module or a function, not {type(module).__name__}")
     target = original_of(module)
-    positional = _positional_names(target, len(examples))
-    if repeated := [name for name in positional if name in named_examples]:
-        raise TypeError(f"trace: {repeated[0]!r} is given both by position and by name")
-    arguments = dict(zip(positional, examples, strict=True)) | named_examples
+    arguments = name_arguments("trace", target, examples, named_examples)
+    positional = list(arguments)[: len(examples)]
     inputs = {}
     for name, value in arguments.items():
         if isinstance(value, Tensor | np.ndarray):
@@ -87,7 +97,7 @@ def trace(
                 f"trace: the argument {name!r} holds tensors in a {type(value).__name__}; "
                 "trace a function that takes each as an argument of its own"
             )
-    axes = _axes_by_input(free_dims or [], list(inputs))
+    axes = axes_by_input("trace", free_dims or [], list(inputs))
     variables = native.variables_for(list(inputs.values()), list(inputs), axes)
     arguments.update(zip(inputs, variables, strict=True))
 

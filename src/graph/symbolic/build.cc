@@ -90,6 +90,7 @@ class Builder {
     graph.for_training = body_of(in_training, true);
     graph.for_evaluation = body_of(in_evaluation, false);
     graph.packing = options.packing;
+    graph.nesting = options.nesting;
     graph.output_names = options.output_names.empty() ? output_names() : options.output_names;
     graph.check();
   }

@@ -109,7 +109,8 @@ class Selection {
         const int memory = memories_[step.inputs[written]];
         return memory_is_read[memory] || (is_bookkeeping && memory < leaf_count_);
       };
-      is_kept_[i] = std::ranges::any_of(step.inferred.writes, matters) ||
+      is_kept_[i] = step.inferred.is_check() ||
+                    std::ranges::any_of(step.inferred.writes, matters) ||
                     std::any_of(is_needed_.begin() + step.first_output,
                                 is_needed_.begin() + step.end_output(), std::identity());
       if (is_kept_[i]) std::ranges::for_each(step.inputs, need);

@@ -65,6 +65,8 @@ struct Definition {
   std::vector<State> state;
   std::vector<std::string> output_names;
   Packing packing = Packing::kTuple;
+  /// How Python nests the outputs, if `packing` does not say it all. Only Python reads it.
+  std::string nesting;
   Body for_training;
   Body for_evaluation;
   /// It shows a compiled function's kernels, and can only be looked at.
@@ -104,6 +106,7 @@ struct BuildOptions {
   /// By default an output goes by its name, or else as "output" or "output_1".
   std::vector<std::string> output_names = {};
   Packing packing = Packing::kTuple;
+  std::string nesting = {};
 };
 /// Puts the calls behind some symbols in order. Within a `GraphBuilder`, it keeps that one's
 /// effects.

@@ -214,6 +214,7 @@ std::string encode(const Description& description) {
   }
   for (const std::string& name : graph.output_names) message.add_output_names(name);
   message.set_packing(static_cast<schema::Graph::Packing>(graph.packing));
+  message.set_nesting(graph.nesting);
   message.set_version(kFormatVersion);
   message.set_training(description.training);
   write(graph.for_training, *message.mutable_for_training());
@@ -245,6 +246,7 @@ Description decode(std::string_view bytes) {
   for (const schema::State& state : message.state()) read(state, description);
   graph.output_names.assign(message.output_names().begin(), message.output_names().end());
   graph.packing = static_cast<Packing>(message.packing());
+  graph.nesting = message.nesting();
   graph.for_training = read(message.for_training(), version, graph);
   if (message.has_for_evaluation()) {
     graph.for_evaluation = read(message.for_evaluation(), version, graph);

@@ -84,7 +84,9 @@ class Run {
     for (const int input : step.inputs) {
       operands.push_back(--uses_[input] > 0 ? values_[input] : std::move(values_[input]));
     }
-    const TensorList results = step.call.run({operands, dims_, device_});
+    const auto call = [&] { return step.call.run({operands, dims_, device_}); };
+    const TensorList results =
+        step.inferred.is_check() ? naming_errors("Graph, with " + dims_.text(), call) : call();
     for (std::size_t i = 0; i < step.inferred.outputs.size(); ++i) {
       // Later steps hold lengths that were worked out from this shape.
       const Shape& expected = step.inferred.outputs[i].shape;

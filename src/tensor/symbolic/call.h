@@ -21,6 +21,9 @@ struct Inferred {
   /// Multiplications and additions in matrix products, convolutions and attention.
   Dim flops = 0;
   bool draws_random = false;
+
+  /// A call that gives nothing and writes nothing is made only so that it may throw.
+  [[nodiscard]] bool is_check() const { return outputs.empty() && writes.empty(); }
 };
 
 /// A call of a function, without its tensors.

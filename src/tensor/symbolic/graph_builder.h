@@ -41,7 +41,7 @@ class GraphBuilder {
   /// The outermost module that is being called, and the mode that it runs in.
   std::shared_ptr<const Owner> owner;
   std::optional<bool> training;
-  /// Random draws, and writes to inputs and real tensors, which no result need depend on.
+  /// Random draws, checks, and writes to inputs and real tensors, which no result need depend on.
   std::vector<std::shared_ptr<Node>> effects;
   /// The symbols of real tensors. They keep those alive.
   std::unordered_map<const TensorImpl*, Tensor> captured;

@@ -51,7 +51,9 @@ void note_effects(const std::shared_ptr<Node>& node, const TensorList& symbols) 
   const auto& [call, inferred] = std::get<Node::Computation>(node->content);
   GraphBuilder* builder = GraphBuilder::current();
   // Even a draw that nothing uses moves the later ones.
-  if (inferred.draws_random && builder != nullptr) builder->effects.push_back(node);
+  if ((inferred.draws_random || inferred.is_check()) && builder != nullptr) {
+    builder->effects.push_back(node);
+  }
   for (const int input : inferred.writes) {
     Memory& memory = *symbols[input].impl().symbol->memory;
     if (memory.is_real && builder == nullptr && inferred.outputs.empty()) {

@@ -25,6 +25,12 @@ def _length(call: Call, length: Length, _dtype: str | None) -> Value:
     return call.result(call.graph.length(length), plait.int64)
 
 
+@translates("require_lengths")
+def _require_lengths(_call: Call, _margin: Length, _condition: str) -> list[Value]:
+    """ONNX has no way to raise an error."""
+    return []
+
+
 @translates("iota")
 def _iota(call: Call, count: Length, _dtype: str | None) -> Value:
     return call.result(call.graph.iota(0, count), plait.int64)
