@@ -143,7 +143,12 @@ class BatchSampler {
   void load_state_dict(const StateDict& state, SampleCount sample_count);
   /// Gives up the rest of an epoch that a loop has left halfway.
   void end_epoch();
+  /// No backward pass will start from the batch that was handed out last.
+  void skip_batch();
 
+  /// For an iterator that has not been asked for a batch yet. Pass the result only to
+  /// `leave_epoch`.
+  Epoch announce_epoch();
   /// Goes on from the present position, or with the next epoch if a loop was left halfway.
   Epoch start_epoch(SampleCount sample_count);
   /// Where this rank's share of a batch begins and ends. It may be empty.
@@ -259,6 +264,9 @@ class DataLoader {
   void load_state_dict(const StateDict& state) {
     sampler_.load_state_dict(state, dataset_->size());
   }
+
+  /// Says that the loop will not train on its present batch, so that a resumed run skips it too.
+  void skip_batch() { sampler_.skip_batch(); }
 
   Iterator begin() { return Iterator(*this); }
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }

@@ -57,6 +57,8 @@ void bind_sampler(py::module_& root) {
       .def("state_dict", &BatchSampler::state_dict, "sample_count"_a)
       .def("load_state_dict", &BatchSampler::load_state_dict, "state"_a, "sample_count"_a)
       .def("batch_count", &BatchSampler::batch_count, "sample_count"_a)
+      .def("skip_batch", &BatchSampler::skip_batch)
+      .def("announce_epoch", &BatchSampler::announce_epoch)
       .def("start_epoch", &BatchSampler::start_epoch, "sample_count"_a)
       .def("share_of", &BatchSampler::share_of, "size"_a)
       .def("hand_out", &BatchSampler::hand_out, "epoch"_a, "batch"_a, "size"_a, "tensors"_a,

@@ -100,6 +100,8 @@ std::int64_t BatchSampler::epoch() const { return progress_->epoch(); }
 
 void BatchSampler::end_epoch() { progress_->move_to({.epoch = epoch()}, /*allows_look=*/false); }
 
+void BatchSampler::skip_batch() { progress_->skip(); }
+
 StateDict BatchSampler::state_dict(SampleCount sample_count) const {
   const auto integer = [](std::int64_t value) { return full({}, value, {.dtype = int64}); };
   const LoaderPosition position = progress_->to_resume_at();
@@ -107,6 +109,7 @@ StateDict BatchSampler::state_dict(SampleCount sample_count) const {
           {"epoch", integer(position.epoch)},
           {"batches_consumed", integer(position.batches)},
           {"inner_loops", integer(position.inner_loops)},
+          {"aside", integer(position.is_aside ? 1 : 0)},
           {"batch_size", integer(batch_size_)},
           {"sample_count", integer(sample_count.value_or(kUncounted))},
           {"shuffle", integer(shuffle_ ? 1 : 0)},
@@ -128,7 +131,8 @@ void BatchSampler::load_state_dict(const StateDict& state, SampleCount sample_co
   const LoaderPosition loaded = {
       .epoch = read_integer(state, "epoch"),
       .batches = read_integer(state, "batches_consumed"),
-      .inner_loops = state.contains("inner_loops") ? read_integer(state, "inner_loops") : 0};
+      .inner_loops = state.contains("inner_loops") ? read_integer(state, "inner_loops") : 0,
+      .is_aside = state.contains("aside") && read_integer(state, "aside") != 0};
   constexpr std::int64_t kFar = std::numeric_limits<std::int64_t>::max() / 4;
   if (std::min({loaded.epoch, loaded.batches, loaded.inner_loops}) < 0 ||
       std::max(loaded.epoch, loaded.inner_loops) > kFar ||
@@ -166,6 +170,12 @@ std::vector<std::int64_t> BatchSampler::order_of(std::int64_t epoch,
     next = std::ranges::copy(batches(batch, 1), next).out;
   }
   return mixed;
+}
+
+BatchSampler::Epoch BatchSampler::announce_epoch() {
+  Epoch epoch;
+  epoch.loop_ = progress_->start();
+  return epoch;
 }
 
 BatchSampler::Epoch BatchSampler::start_epoch(SampleCount sample_count) {

@@ -1,129 +1,199 @@
 #include "io/loader_progress.h"
 
 #include <algorithm>
-#include <atomic>
 #include <mutex>
 #include <utility>
+
+#include "core/fork_safe_mutex.h"
 
 namespace plait::data {
 namespace {
 
-/// Counts the loops, of any loader, that were resumed after their last batch and so gave none.
-std::atomic<std::uint64_t> loops_resumed_at_end = 0;
+/// What the program does with all its loaders.
+struct Activity {
+  ForkSafeMutex mutex;
+  std::vector<LoaderProgress::Loop> open;
+  Moment now = 0;
+  Moment last_backward = 0;
 
-LoaderPosition after(const LoaderLoop& loop) {
-  return {.epoch = loop.position.epoch + 1 + loop.position.inner_loops};
+  void close(const LoaderProgress::Loop& loop) {
+    loop->closed_at = now;
+    std::erase(open, loop);
+  }
+};
+
+Activity& activity() {
+  static auto& all = *new Activity;
+  return all;
+}
+
+bool has_trained_since(Moment moment) { return activity().last_backward > moment; }
+
+LoaderPosition after(const LoaderPosition& position) {
+  return {.epoch = position.epoch + 1 + position.inner_loops};
+}
+
+/// As opposed to `ended` being nested in one step of `other`. A loop that was resumed at its end
+/// has had no time to show which it is.
+bool ran_in_step(const LoaderLoop& ended, const LoaderLoop& other) {
+  if (ended.loader == other.loader || ended.reader != other.reader) return false;
+  const bool was_resumed_at_end =
+      ended.first_batch > 0 && ended.position.batches == ended.first_batch;
+  return was_resumed_at_end || other.handed_out_at > ended.began_at;
 }
 
 }  // namespace
 
 void LoaderProgress::move_to(LoaderPosition position, bool allows_look) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
   next_ = position;
-  open_.clear();
   last_used_ = last_trained_ = nullptr;
+  moved_at_ = activity().now;
   resumed_at_ = allows_look ? std::optional(position) : std::nullopt;
+  around_look_.clear();
+  habit_ = Habit::kUnknown;
   ++generation_;
 }
 
+LoaderPosition LoaderProgress::next() const {
+  if (next_.is_aside && has_trained_since(moved_at_)) return after(next_);
+  return next_;
+}
+
 LoaderProgress::Loop LoaderProgress::start() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
   if (resumed_at_ && last_used_) {
-    const LoaderLoop& first = *last_used_;
-    const bool was_look = !first.has_finished && !first.was_trained_on() &&
-                          first.position.batches == first.first_batch + 1;
-    if (was_look) next_ = *resumed_at_;
+    // A look from inside another loop is a part of the run, unless that loop was a look as well.
+    if (last_used_->is_look() && std::ranges::all_of(around_look_, &LoaderLoop::is_look))
+      next_ = *resumed_at_;
     resumed_at_.reset();
+    around_look_.clear();
   }
-  return open_.emplace_back(
-      std::make_shared<LoaderLoop>(LoaderLoop{.position = next_,
-                                              .first_batch = next_.batches,
-                                              .trained = next_.batches,
+  LoaderPosition position = next();
+  position.is_aside = false;
+  return activity().open.emplace_back(
+      std::make_shared<LoaderLoop>(LoaderLoop{.loader = this,
+                                              .position = position,
+                                              .first_batch = position.batches,
+                                              .trained = position.batches,
                                               .generation = generation_,
-                                              .others_ended = loops_resumed_at_end}));
+                                              .reader = std::this_thread::get_id()}));
 }
 
 void LoaderProgress::use(const Loop& loop) {
   loop->reader = std::this_thread::get_id();
+  const bool is_first_use = !loop->began_at;
+  if (is_first_use) loop->began_at = ++activity().now;
   if (loop->generation != generation_) return;
   last_used_ = loop;
-  if (std::exchange(loop->has_begun, true)) return;
-  next_ = after(*loop);
-  for (const Loop& outer : open_) {
-    if (outer != loop && outer->has_begun) ++outer->position.inner_loops;
+  if (!is_first_use) return;
+  next_ = after(loop->position);
+  if (has_trained_since(moved_at_)) resumed_at_.reset();
+  for (const Loop& outer : activity().open) {
+    if (outer == loop || !outer->began_at) continue;
+    if (outer->loader == this) {
+      if (outer->generation == generation_) ++outer->position.inner_loops;
+    } else if (resumed_at_ && outer->began_at > moved_at_) {
+      around_look_.push_back(outer);
+    }
   }
 }
 
 std::uint64_t LoaderProgress::hand_out(const Loop& loop, std::int64_t batch) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
   use(loop);
   loop->position.batches = batch + 1;
-  return ++batches_handed_out_;
+  return loop->handed_out_at = ++activity().now;
 }
 
 bool LoaderProgress::finish(const Loop& loop) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
   use(loop);
   loop->has_finished = true;
-  if (loop->first_batch > 0 && loop->position.batches == loop->first_batch) ++loops_resumed_at_end;
-  loop->is_open = false;
-  std::erase(open_, loop);
+  activity().close(loop);
+  for (const Loop& other : activity().open) {
+    if (ran_in_step(*loop, *other)) other->partner_ended_at = activity().now;
+  }
   loop->is_kept = !loop->was_trained_on() && !loop->first.expired();
   return loop->is_kept || (loop->is_read_ahead && loop->trained < loop->position.batches);
 }
 
 void LoaderProgress::leave(const Loop& loop) {
-  const std::lock_guard lock(mutex_);
-  // If it was zipped with such a loop, its one batch was no look.
-  if (loop->others_ended != loops_resumed_at_end) resumed_at_.reset();
-  loop->is_open = false;
-  std::erase(open_, loop);
+  const std::lock_guard lock(activity().mutex);
+  if (!loop->is_open()) return;
+  loop->ended_with_partner = loop->partner_ended_at == activity().now;
+  // `zip` does not come to a later loader if an earlier one was resumed at its end.
+  if (loop->ended_with_partner && !last_used_ && loop->first_batch > 0) use(loop);
+  loop->position.is_aside =
+      loop->first_batch == 0 && loop->began_at && !has_trained_since(*loop->began_at);
+  activity().close(loop);
 }
 
 bool LoaderProgress::train(const Loop& loop, std::int64_t batch) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
+  activity().last_backward = ++activity().now;
   loop->is_read_ahead = loop->is_read_ahead || batch + 1 < loop->position.batches ||
                         loop->reader != std::this_thread::get_id();
   loop->trained = std::max(loop->trained, batch + 1);
   const bool is_latest =
-      !last_trained_ || loop->is_open || loop->position.epoch >= last_trained_->position.epoch;
+      !last_trained_ || loop->is_open() || loop->position.epoch >= last_trained_->position.epoch;
   if (loop->generation == generation_ && is_latest) last_trained_ = loop;
-  return !loop->is_open &&
+  return !loop->is_open() &&
          (loop->is_kept || !loop->has_finished || loop->trained < loop->position.batches);
 }
 
+void LoaderProgress::skip() {
+  const std::lock_guard lock(activity().mutex);
+  for (const Loop& loop : activity().open) {
+    if (loop->loader == this) loop->skipped = loop->position.batches;
+  }
+}
+
 const LoaderLoop* LoaderProgress::current() const {
-  if (last_used_ && last_used_->is_open) return last_used_.get();
+  if (!last_used_) return nullptr;
+  if (last_used_->is_open()) return last_used_.get();
   // An inner loop has ended, or looked at a batch.
-  if (last_trained_ && last_trained_->is_open) return last_trained_.get();
-  return last_used_ && !last_used_->has_finished ? last_used_.get() : nullptr;
+  if (last_trained_ && last_trained_->is_open()) return last_trained_.get();
+  return last_used_->has_ended() ? nullptr : last_used_.get();
 }
 
 std::int64_t LoaderProgress::epoch() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
   const LoaderLoop* loop = current();
-  return loop != nullptr && loop->is_open ? loop->position.epoch : next_.epoch;
+  return loop != nullptr && loop->is_open() ? loop->position.epoch : next().epoch;
 }
 
 LoaderPosition LoaderProgress::handed_out() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(activity().mutex);
   const LoaderLoop* loop = current();
-  return loop != nullptr ? loop->position : next_;
+  return loop != nullptr ? loop->position : next();
 }
 
-LoaderPosition LoaderProgress::to_resume_at() const {
-  const std::lock_guard lock(mutex_);
+bool LoaderProgress::awaits_backward(const LoaderLoop& loop) {
+  if (!last_trained_ || loop.position.batches == loop.skipped) return false;
+  if (loop.position.batches == loop.trained) {
+    if (loop.is_open() && habit_ == Habit::kUnknown) habit_ = Habit::kAfterBackward;
+    return false;
+  }
+  // A loop that saves at the end of its body has skipped this batch, unless it was interrupted.
+  if (loop.is_open() && habit_ == Habit::kAfterBackward) return false;
+  if (loop.is_open()) habit_ = Habit::kBeforeBackward;
+  return loop.position.batches == std::max(loop.trained, loop.skipped) + 1;
+}
+
+LoaderPosition LoaderProgress::to_resume_at() {
+  const std::lock_guard lock(activity().mutex);
   const LoaderLoop* trained = last_trained_.get();
   if (trained != nullptr && trained->is_read_ahead) {
-    if (trained->has_finished && trained->trained == trained->position.batches)
-      return after(*trained);
+    if (trained->has_ended() && trained->trained == trained->position.batches)
+      return after(trained->position);
     return {trained->position.epoch, trained->trained, trained->position.inner_loops};
   }
-  const LoaderLoop* loop = trained != nullptr && trained->is_open ? trained : current();
-  if (loop == nullptr) return next_;
+  const LoaderLoop* loop = trained != nullptr && trained->is_open() ? trained : current();
+  // If training has gone on since a loop was left, nothing had interrupted it.
+  if (loop == nullptr || (loop->closed_at && has_trained_since(*loop->closed_at))) return next();
   LoaderPosition position = loop->position;
-  // The program has taken a batch, and has yet to train on it as it did on the one before.
-  if (trained != nullptr && position.batches == loop->trained + 1) --position.batches;
+  if (awaits_backward(*loop)) --position.batches;
   return position;
 }
 

@@ -11,15 +11,9 @@ from typing import Any
 
 from plait import _C
 from plait._C.ops import load_metadata
+from plait._checkpoint.generators import global_states, set_global_states
 from plait._checkpoint.members import every_key
-from plait._checkpoint.restoring import (
-    MisfitError,
-    as_stateful,
-    global_states,
-    in_place,
-    read_now,
-    set_global_states,
-)
+from plait._checkpoint.restoring import MisfitError, as_stateful, in_place, read_now
 from plait._checkpoint.structure import MISFITS, flatten
 from plait.nn._state_dict import tensors_only
 from plait.nn.module import Module

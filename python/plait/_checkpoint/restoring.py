@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import random
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
-import numpy as np
-
 from plait import _C
 from plait._C import Tensor
+from plait._checkpoint.generators import GENERATOR_TYPES, set_state, state_of
 from plait._checkpoint.members import describe, describe_dict
 from plait._checkpoint.structure import MISFITS, flatten, unflatten
 from plait.optim._containers import map_tensors
 
 Place = tuple[int, int]
-
-# NumPy reads its generators' buffers at these places, and checks neither. Each has its highest.
-_POSITIONS = {"pos": 624, "buffer_pos": 4}
 
 
 class MisfitError(Exception):
@@ -91,40 +85,6 @@ def _restore_dict(target: MutableMapping[Any, Any], items: Any, taken: set[Place
     _merged(target, items, set(taken))
 
 
-def _check_positions(state: Any) -> None:
-    for key, value in state.items() if isinstance(state, Mapping) else ():
-        if key in _POSITIONS and not 0 <= value <= _POSITIONS[key]:
-            raise ValueError(f"its {key} is {value}")
-        _check_positions(value)
-
-
-def _set_generator(generator: random.Random | np.random.BitGenerator, state: Any) -> None:
-    _check_positions(state)
-    # A generator may take a part of a state before it refuses the rest, so a copy goes first.
-    for each in copy.deepcopy(generator), generator:
-        if isinstance(each, random.Random):
-            each.setstate(state)
-        else:
-            each.state = state
-
-
-def global_states() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
-
-
-def set_global_states(states: Any) -> None:
-    of_python, of_numpy = states
-    random.Random().setstate(of_python)
-    _check_positions(of_numpy if isinstance(of_numpy, Mapping) else {"pos": of_numpy[2]})
-    before = np.random.get_state()
-    try:
-        np.random.set_state(of_numpy)
-    except MISFITS:
-        np.random.set_state(before)
-        raise
-    random.setstate(of_python)
-
-
 def in_place(name: str, value: Any, taken: set[Place]) -> _C.Stateful | None:
     """None for a value that cannot be restored in place."""
     if isinstance(value, Tensor):
@@ -138,9 +98,6 @@ def in_place(name: str, value: Any, taken: set[Place]) -> _C.Stateful | None:
         stateful = as_stateful(name, lambda: value, restore)
         describe_dict(stateful, value)
         return stateful
-    if isinstance(value, random.Random):
-        return as_stateful(name, value.getstate, functools.partial(_set_generator, value))
-    if isinstance(value, np.random.Generator):
-        bits = value.bit_generator
-        return as_stateful(name, lambda: bits.state, functools.partial(_set_generator, bits))
+    if isinstance(value, GENERATOR_TYPES):
+        return as_stateful(name, lambda: state_of(value), functools.partial(set_state, value))
     return None

@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait._checkpoint.generators import GENERATOR_TYPES, set_state, state_of, with_state
+
 _MOST_OBJECTS = 2000
 _MOST_ITEMS = 32
 _LONGEST_ORDER = 1 << 20
@@ -62,7 +64,6 @@ class DatasetState:
         self._values: dict[Key, Any] = {}
         self._orders: dict[Key, Any] = {}
         self._roots = {id(root) for root in roots.values()}
-        self._generator_types = (random.Random, np.random.Generator, np.random.RandomState)
         # The loader seeds the global generators itself.
         self._globals = {id(vars(random)["_inst"]), id(np.random.mtrand._rand)}
         found = collections.deque(roots.items())
@@ -117,8 +118,79 @@ class DatasetState:
             else:
                 setattr(holder, name, value)
 
+    # The methods below go by names that are the same in another process. A generator's or an
+    # order's value is a pair of its kind and its contents.
+
+    @functools.cached_property
+    def _owners_by_name(self) -> dict[str, _Owner]:
+        counts: collections.Counter[str] = collections.Counter()
+        named = {}
+        for owner in self._owners:
+            counts[owner.label] += 1
+            named[f"{owner.label}#{counts[owner.label]}"] = owner
+        return named
+
+    def _named_attributes(self) -> Iterator[tuple[str, Any]]:
+        for label, owner in self._owners_by_name.items():
+            yield from ((f"{label}.{name}", value) for name, value in _attributes(owner))
+
+    def generators(self) -> dict[str, Any]:
+        return {
+            name: ("generator", state_of(value))
+            for name, value in self._named_attributes()
+            if self._is_generator(value)
+        }
+
+    def numbers(self) -> dict[str, Any]:
+        """Those of objects. A global variable may be the training loop's."""
+        return {
+            f"{label}.{name}": value
+            for label, owner in self._owners_by_name.items()
+            if owner.others is None
+            for name in owner.numbers
+            if _is_number(value := getattr(owner.holder, name, None)) and value == value
+        }
+
+    def orders(self) -> dict[str, Any]:
+        """Copies of the lists and arrays that may be shuffled."""
+        return {k: x.copy() for k, x in self._named_attributes() if _may_be_shuffled(x)}
+
+    def shuffles_since(self, orders: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: ("order", items)
+            for name, value in self._named_attributes()
+            if name in orders
+            and (order := _new_order(orders[name], value)) is not None
+            and (items := np.asarray(order.items)).dtype.kind in "biuf"
+        }
+
+    def restorer(self, values: dict[str, Any], orders: dict[str, Any]) -> Callable[[], None]:
+        """Checks the values, and returns what sets them. Shuffles are relative to `orders`."""
+        changes: list[Callable[[], None]] = []
+        for path, value in dict(values).items():
+            label, _, name = path.rpartition(".")
+            if (owner := self._owners_by_name.get(label)) is None:
+                continue
+            held = getattr(owner.holder, name, None)
+            if not isinstance(value, tuple):
+                if name in owner.numbers and _is_number(value):
+                    changes.append(functools.partial(setattr, owner.holder, name, value))
+            elif value[0] == "generator":
+                generator = with_state(value[1])
+                if held is None or self._is_generator(held):
+                    changes.append(functools.partial(_set_generator, owner.holder, name, generator))
+            elif len(first := orders.get(path, ())) == len(items := value[1]):
+                ordered = [first[at] for at in items] if isinstance(first, list) else items
+                changes.append(functools.partial(operator.setitem, held, slice(None), ordered))
+
+        def restore() -> None:
+            for change in changes:
+                change()
+
+        return restore
+
     def _is_generator(self, value: object) -> bool:
-        return type(value) in self._generator_types and id(value) not in self._globals
+        return type(value) in GENERATOR_TYPES and id(value) not in self._globals
 
     def _visit(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Watches what `value` holds directly, and yields the objects to visit next."""
@@ -243,12 +315,10 @@ def _new_order(old: Any, new: Any) -> _Order | None:
 def _set_generator(holder: Any, name: str, generator: Any) -> None:
     """In place if there is one already, as other objects may hold it too."""
     held: Any = getattr(holder, name, None)
-    if not isinstance(held, type(generator)):
-        setattr(holder, name, generator)
-    elif isinstance(generator, np.random.Generator):
-        held.bit_generator.state = generator.bit_generator.state
+    if isinstance(held, type(generator)):
+        set_state(held, state_of(generator))
     else:
-        held.__setstate__(generator.__getstate__())
+        setattr(holder, name, generator)
 
 
 def _reorder(held: Any, items: Any) -> None:

@@ -15,6 +15,8 @@ from plait.data._arguments import checked_count
 from plait.data._batch_tensors import tensors_of
 from plait.data._collate import default_collate, emptied
 from plait.data._dataset import ArrayDataset, Dataset
+from plait.data._dataset_history import DatasetHistory
+from plait.data._dataset_state import DatasetState
 from plait.data._padding import PadCollate
 from plait.data._reused_buffers import SampleKeeper
 from plait.data._seeding import generators_isolated, seed_generators
@@ -75,6 +77,7 @@ class DataLoader:
         self._prefetch_factor = checked_count("DataLoader", "prefetch_factor", prefetch_factor)
         self._drop_last = drop_last
         self._has_looped = False
+        self._history = DatasetHistory(self._is_stream)
         store = checked_store("DataLoader", kvstore)
         self._sampler = _C.BatchSampler(
             checked_count("DataLoader", "batch_size", batch_size),
@@ -105,12 +108,14 @@ class DataLoader:
         return self._sampler.state
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The position, as int64 tensors that are equal on all ranks.
+        """The position, as int64 tensors that are equal on all ranks, and the dataset's generators.
 
         It is after the last batch that a `backward` has started from, however far ahead something
         has read. For a loader that is not trained on, it is after the last batch yielded.
         """
-        return self._sampler.state_dict(self._sample_count())
+        position = self._sampler.state_dict(self._sample_count())
+        epoch, batch = (int(position[key]) for key in ("epoch", "batches_consumed"))
+        return position | self._history.saved(self._dataset_state(), epoch, batch)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Makes the next loop give what was left of the one in which the state was taken.
@@ -119,11 +124,17 @@ class DataLoader:
         what follows the loop still runs once for each epoch. The numbers of ranks and workers may
         differ, but not the batch size, the number of samples or the way of ordering them.
         """
+        restore_dataset = self._history.loader(self._dataset_state(), state_dict)
         self._sampler.load_state_dict(dict(state_dict), self._sample_count())
+        restore_dataset()
 
     def end_epoch(self) -> None:
         """Gives up the rest of an epoch that a `break` left, so that a resumed run skips it too."""
         self._sampler.end_epoch()
+
+    def skip_batch(self) -> None:
+        """Says that the loop will not train on its present batch, so a resumed run skips it too."""
+        self._sampler.skip_batch()
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
@@ -133,6 +144,20 @@ class DataLoader:
         return self._sampler.batch_count(count)
 
     def __iter__(self) -> Iterator[Any]:
+        batches = self._announced()
+        next(batches)
+        return batches
+
+    def _announced(self) -> Iterator[Any]:
+        """Yields None first. `zip` may drop an iterator unread, which the sampler must know."""
+        announced = self._sampler.announce_epoch()
+        try:
+            yield None
+            yield from self._loop()
+        finally:
+            self._sampler.leave_epoch(announced)
+
+    def _loop(self) -> Iterator[Any]:
         if self._is_stream and self._has_looped and isinstance(self.dataset, Iterator):
             raise RuntimeError(
                 f"DataLoader: a {type(self.dataset).__name__} can be read only once. For more "
@@ -153,6 +178,9 @@ class DataLoader:
     def _sample_count(self) -> int | None:
         return len(self.dataset) if isinstance(self.dataset, Sized) else None
 
+    def _dataset_state(self) -> DatasetState:
+        return DatasetState(dataset=self.dataset, collate_fn=self.collate_fn)
+
     def _shares(self, epoch: _C.Epoch) -> _Shares:
         indices = range(epoch.first_batch, epoch.batch_count)
         if (
@@ -162,9 +190,12 @@ class DataLoader:
             and type(self.dataset).__getitem__ is ArrayDataset.__getitem__
         ):
             return self._gathered(epoch, indices)
+        state = self._dataset_state()
         if self._num_workers == 0:
-            return self._made_here(epoch, indices)
-        return self._made_by_workers(epoch, indices)
+            shares = self._made_here(epoch, indices)
+        else:
+            shares = self._made_by_workers(epoch, indices, state)
+        return self._history.noting(state, epoch.number, epoch.first_batch, shares)
 
     def _made_here(self, epoch: _C.Epoch, indices: range) -> _Shares:
         shares = self._streamed(epoch) if self._is_stream else self._indexed(epoch, indices)
@@ -175,10 +206,9 @@ class DataLoader:
                 return
             yield share
 
-    def _made_by_workers(self, epoch: _C.Epoch, indices: range) -> _Shares:
-        from plait.data import _dataset_state, _prefetching
+    def _made_by_workers(self, epoch: _C.Epoch, indices: range, state: DatasetState) -> _Shares:
+        from plait.data import _prefetching
 
-        state = _dataset_state.DatasetState(dataset=self.dataset, collate_fn=self.collate_fn)
         obstacle = state.iterator
         if obstacle is not None:
             done = 0

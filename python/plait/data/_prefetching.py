@@ -81,5 +81,5 @@ def warn_of_no_workers(obstacle: str) -> None:
         "the others. For random numbers, draw from the global generators, or seed your own for "
         "each sample, as in np.random.default_rng(random.getrandbits(64)).",
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=6,
     )

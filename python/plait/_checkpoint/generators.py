@@ -1,0 +1,74 @@
+"""The states of the random number generators of NumPy and `random`."""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plait._checkpoint.structure import MISFITS
+
+GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState)
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+# NumPy reads its generators' buffers at these places, and checks neither. Each has its highest.
+_POSITIONS = {"pos": 624, "buffer_pos": 4}
+
+
+def state_of(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.bit_generator.state
+
+
+def _check_positions(state: Any) -> None:
+    for key, value in state.items() if isinstance(state, Mapping) else ():
+        if key in _POSITIONS and not 0 <= value <= _POSITIONS[key]:
+            raise ValueError(f"its {key} is {value}")
+        _check_positions(value)
+
+
+def set_state(generator: Any, state: Any) -> None:
+    """Raises and changes nothing if the state does not fit."""
+    _check_positions(state)
+    # A generator may take a part of a state before it refuses the rest, so a copy goes first.
+    for each in copy.deepcopy(generator), generator:
+        if isinstance(each, random.Random):
+            each.setstate(state)
+        elif isinstance(each, np.random.RandomState):
+            each.set_state(state)
+        else:
+            each.bit_generator.state = state
+
+
+def with_state(state: Any) -> Any:
+    """A new generator of the kind whose state this is."""
+    generator: Any = random.Random(0)
+    if isinstance(state, Mapping):
+        if state["bit_generator"] not in _BIT_GENERATORS:
+            raise ValueError(f"NumPy has no generator {state['bit_generator']!r}")
+        kind = np.random.RandomState if "has_gauss" in state else np.random.Generator
+        generator = kind(getattr(np.random, state["bit_generator"])(0))
+    set_state(generator, state)
+    return generator
+
+
+def global_states() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def set_global_states(states: Any) -> None:
+    of_python, of_numpy = states
+    random.Random().setstate(of_python)
+    _check_positions(of_numpy if isinstance(of_numpy, Mapping) else {"pos": of_numpy[2]})
+    before = np.random.get_state()
+    try:
+        np.random.set_state(of_numpy)
+    except MISFITS:
+        np.random.set_state(before)
+        raise
+    random.setstate(of_python)
