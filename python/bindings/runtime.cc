@@ -2,8 +2,6 @@
 
 #include <pybind11/stl/filesystem.h>
 
-#include <array>
-
 #include "bindings/binding.h"
 #include "bindings/mode_scopes.h"
 #include "core/fail.h"
@@ -75,29 +73,25 @@ void bind_random_state(py::module_& ops) {
       "Restores a state from `get_random_state`.", "state"_a);
 }
 
+PyObject* call_by_name(PyObject* method, PyObject* const* arguments, std::size_t count,
+                       PyObject* keywords) {
+  const auto* own = reinterpret_cast<PyCFunctionObject*>(method);
+  const auto present =
+      py::reinterpret_steal<py::object>(PyObject_GetAttrString(own->m_self, own->m_ml->ml_name));
+  return present ? PyObject_Vectorcall(present.ptr(), arguments, count, keywords) : nullptr;
+}
+
 /// `random.random` and `random.getrandbits` are built-in methods of one hidden object, and programs
-/// keep them under other names, as `from random import random` does. This changes the two method
-/// objects themselves, so that each call looks its name up on that object.
-void bind_random_methods_late() {
-  static std::array<PyMethodDef, 2> methods = {{
-      {"random",
-       [](PyObject* self, PyObject* /*unused*/) {
-         static PyObject* const name = PyUnicode_InternFromString("random");
-         return PyObject_CallMethodNoArgs(self, name);
-       },
-       METH_NOARGS, "A float in [0, 1)."},
-      {"getrandbits",
-       [](PyObject* self, PyObject* count) {
-         static PyObject* const name = PyUnicode_InternFromString("getrandbits");
-         return PyObject_CallMethodOneArg(self, name, count);
-       },
-       METH_O, "An integer with the given number of random bits."},
-  }};
-  for (PyMethodDef& late : methods) {
-    const py::object method = py::module_::import("random").attr(late.ml_name);
-    if (PyCFunction_Check(method.ptr()) && PyCFunction_GetFlags(method.ptr()) == late.ml_flags)
-      reinterpret_cast<PyCFunctionObject*>(method.ptr())->m_ml = &late;
-  }
+/// keep them under other names, as `from random import random` does. This changes how such a method
+/// object is called, so that each call looks its name up on that object. Its function pointer
+/// stays, because its hash depends on that, and compilers such as Numba keep it in dicts.
+void bind_method_late(const py::object& method) {
+  if (!PyCFunction_Check(method.ptr())) return;
+  auto* own = reinterpret_cast<PyCFunctionObject*>(method.ptr());
+  own->m_ml = new PyMethodDef(*own->m_ml);
+  // With no calling convention, no shortcut in the interpreter calls the pointer directly.
+  own->m_ml->ml_flags = 0;
+  own->vectorcall = call_by_name;
 }
 
 const Binding kBinding([](Modules& modules) {
@@ -105,7 +99,7 @@ const Binding kBinding([](Modules& modules) {
   modules.root.def("end_profile", io::end_profile);
   def_scope<DetectNan>(modules.root, "nan_check");
   def_scope<ThreadGenerator>(modules.root, "thread_generator");
-  modules.root.def("bind_random_methods_late", bind_random_methods_late);
+  modules.root.def("bind_method_late", bind_method_late);
   py::module_& ops = modules.ops;
   ops.def("synchronize", synchronize,
           "Waits for all work pushed so far, and raises the first error that nobody has seen.");

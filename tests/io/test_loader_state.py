@@ -426,3 +426,23 @@ def test_unsigned_integers_are_collated_as_int64(dtype):
         assert (batch.dtype, batch.tolist()) == (plait.int64, expected)
     with pytest.raises(OverflowError, match="int64 cannot hold"):
         default_collate([np.uint64(2**63)])
+
+
+def test_the_global_generators_keep_their_hashes_and_their_lock_after_a_threaded_loader():
+    outcome = run_python("""
+        import random, threading, numpy as np, plait
+        known = {random.random, random.getrandbits}
+        def hot(): return [(random.random(), random.getrandbits(8)) for _ in range(200)]
+        def read(): return list(plait.data.DataLoader(range(3), collate_fn=lambda _: hot()))
+        def on_thread():
+            thread = threading.Thread(target=read)
+            thread.start(), thread.join()
+        def run(between):
+            random.seed(0), between()
+            return hot()
+        is_alike = run(read) == run(on_thread)
+        lock = np.random.get_bit_generator().lock
+        print(is_alike, random.random in known, random.getrandbits in known, lock.acquire())
+        lock.release()
+    """)
+    assert (outcome.stdout, outcome.stderr) == ("True True True True\n", "")

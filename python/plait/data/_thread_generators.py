@@ -90,31 +90,45 @@ class _SwitchingLock:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._loaded = _PROCESS
+        self._loaded: _Generators | None = _PROCESS
+        self._is_switching = False
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        wanted = _thread.generators
-        if wanted is not self._loaded or wanted.numpy_seed is not None:
-            try:
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        if not self._lock.acquire(blocking, timeout):
+            return False
+        try:
+            wanted = _thread.generators
+            is_due = wanted is not self._loaded or wanted.numpy_seed is not None
+            # NumPy's calls in `_load` take this lock again.
+            if is_due and not self._is_switching:
                 self._load(wanted)
-            except BaseException:
-                self._lock.release()
-                raise
+        except BaseException:
+            self._lock.release()
+            raise
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+    __enter__ = acquire
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
     def _load(self, wanted: _Generators) -> None:
-        # NumPy's calls below take this lock again, and must find nothing left to do.
-        previous, self._loaded = self._loaded, wanted
-        seed, wanted.numpy_seed = wanted.numpy_seed, None
-        if previous is not wanted:
-            previous.numpy_state = numpy_state()
-        if seed is not None:
-            np.random.seed(np.frombuffer(seed, "<u4"))
-        elif wanted.numpy_state is not None:
-            np.random.set_state(wanted.numpy_state)
+        """If Ctrl-C stops it at any line, no state is lost, and the next draw completes it."""
+        try:
+            self._is_switching = True
+            if self._loaded is not None and self._loaded is not wanted:
+                self._loaded.numpy_state = numpy_state()
+                self._loaded = None
+            if wanted.numpy_seed is not None:
+                np.random.seed(np.frombuffer(wanted.numpy_seed, "<u4"))
+            elif wanted.numpy_state is not None:
+                np.random.set_state(wanted.numpy_state)
+            self._loaded, wanted.numpy_seed = wanted, None
+        finally:
+            self._is_switching = False
 
 
 _numpy_lock = _SwitchingLock()
@@ -147,7 +161,8 @@ def _with_switching_lock(kind: Any) -> Any:
 def _install() -> None:
     if not isinstance(_PROCESS.of_python, _RandomByThread):
         _PROCESS.of_python.__class__ = _RandomByThread
-        _C.bind_random_methods_late()
+        _C.bind_method_late(random.random)
+        _C.bind_method_late(random.getrandbits)
         if _NUMPY_SKIPS_LOCK:
             for name in "seed", "get_state", "set_state":
                 setattr(np.random, name, _locked(getattr(np.random, name)))
