@@ -100,6 +100,15 @@ void LRScheduler::move_to(std::int64_t epoch, std::vector<double> base_lrs) {
   last_lrs_ = std::move(lrs);
 }
 
+std::map<std::string, const LRScheduler*> LRScheduler::with_parts() const {
+  std::map<std::string, const LRScheduler*> all = {{"", this}};
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    for (const auto& [prefix, part] : parts_[i]->with_parts())
+      all[fmt::format("schedules.{}.{}", i, prefix)] = part;
+  }
+  return all;
+}
+
 StateDict LRScheduler::state_dict() const {
   std::vector<double> current_lrs(base_lrs_.size());
   for (std::size_t i = 0; i < current_lrs.size(); ++i)
@@ -108,7 +117,9 @@ StateDict LRScheduler::state_dict() const {
                      {"base_lrs", asarray(base_lrs_)},
                      {"last_lrs", asarray(last_lrs_)},
                      {"current_lrs", asarray(current_lrs)}};
-  for (const auto& [name, values] : settings_) saved[name] = asarray(values);
+  for (const auto& [prefix, each] : with_parts()) {
+    for (const auto& [name, values] : each->settings_) saved[prefix + name] = asarray(values);
+  }
   return saved;
 }
 
@@ -120,12 +131,22 @@ void LRScheduler::load_state_dict(const StateDict& state) {
     std::vector<double> base_lrs = reader.take_numbers("base_lrs", groups);
     std::vector<double> last_lrs = reader.take_numbers("last_lrs", groups);
     const std::vector<double> current_lrs = reader.take_numbers("current_lrs", groups);
-    Settings settings = settings_;
-    for (auto& [name, values] : settings) values = reader.take_numbers(name, values.size());
+    std::map<const LRScheduler*, Settings> loaded;
+    for (const auto& [prefix, each] : with_parts()) {
+      Settings& settings = loaded[each] = each->settings_;
+      for (auto& [name, values] : settings) {
+        // The first release did not save those of the parts.
+        if (each == this || reader.has(prefix + name))
+          values = reader.take_numbers(prefix + name, values.size());
+      }
+      each->check(settings);
+    }
     reader.finish();
-    check(settings);
 
-    settings_.swap(settings);
+    const auto swap_settings = [&] {
+      for (auto& [each, settings] : loaded) each->settings_.swap(settings);
+    };
+    swap_settings();
     try {
       std::vector<Hyperparameters> changes;
       for (std::size_t i = 0; i < groups; ++i) {
@@ -134,7 +155,7 @@ void LRScheduler::load_state_dict(const StateDict& state) {
       }
       set_groups(optimizer_, changes);
     } catch (...) {
-      settings_.swap(settings);
+      swap_settings();
       throw;
     }
     last_epoch_ = epoch;

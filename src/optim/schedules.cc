@@ -172,21 +172,21 @@ double LinearLR::factor(std::int64_t epoch) const {
 
 SequentialLR::SequentialLR(Optimizer& optimizer, std::vector<const LRScheduler*> schedulers,
                            const std::vector<std::int64_t>& milestones, std::int64_t last_epoch)
-    : LRScheduler("SequentialLR", optimizer, {{"milestones", as_setting(milestones)}}),
-      schedulers_(std::move(schedulers)) {
+    : LRScheduler("SequentialLR", optimizer, {{"milestones", as_setting(milestones)}}) {
+  parts_ = std::move(schedulers);
   start(last_epoch);
 }
 
 void SequentialLR::check(const Settings& settings) const {
   const std::vector<double>& milestones = settings.at("milestones");
-  if (milestones.size() + 1 != schedulers_.size()) {
+  if (milestones.size() + 1 != parts_.size()) {
     fail(ErrorKind::kValue, "needs one more schedule than milestones; received {} and {}",
-         schedulers_.size(), milestones.size());
+         parts_.size(), milestones.size());
   }
   check_setting(settings, "milestones", Range::kNonNegative);
   if (!std::ranges::is_sorted(milestones)) fail(ErrorKind::kValue, "the milestones must not fall");
-  for (std::size_t i = 0; i < schedulers_.size(); ++i) {
-    const LRScheduler* each = schedulers_[i];
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    const LRScheduler* each = parts_[i];
     if (each == nullptr || &each->optimizer_ != &optimizer_ ||
         each->base_lrs_.size() < optimizer_.group_count()) {
       fail(ErrorKind::kValue, "schedule {} was not made for this optimizer and all its groups", i);
@@ -197,7 +197,7 @@ void SequentialLR::check(const Settings& settings) const {
 Hyperparameters SequentialLR::at(std::int64_t epoch, std::size_t group, double base_lr) const {
   const std::size_t turn = count_reached(all_of_setting("milestones"), epoch);
   const auto first = turn == 0 ? 0 : static_cast<std::int64_t>(setting("milestones", turn - 1));
-  return schedulers_[turn]->at(epoch - first, group, base_lr);
+  return parts_[turn]->at(epoch - first, group, base_lr);
 }
 
 CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, double t_max, double eta_min,

@@ -432,3 +432,62 @@ def test_two_ranks_equal_one_process_in_cpp():
     launch = [sys.executable, "-m", "plait", "launch", "-n", "2"]
     outcome = processes.run(*launch, CPP_TESTS, "--gtest_filter=CustomOptimizer.Ranks*")
     assert (outcome.returncode, outcome.stdout.count("[  PASSED  ] 1 test")) == (0, 2), outcome
+
+
+class Forgetful(optim.Optimizer):
+    """It keeps nearly all its state in attributes."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr})
+        self.weights = self.param_groups[0]["params"]
+        self.count, self.rule = 0, plait.tanh
+        self.recent = collections.deque(maxlen=2)
+        self.by_id = collections.defaultdict(float)
+        self.total = plait.zeros(2)
+        self.halves = self.total[:1], self.total[1:]
+        self.noise = np.random.default_rng(0)
+
+    @plait.no_grad()
+    def step(self, closure=None):
+        self.count += 1
+        (p,) = self.weights
+        self.recent.append(self.rule(p.grad))
+        self.by_id[id(p)] += self.noise.random()
+        self.mean = self.state[p].setdefault("mean", plait.zeros_like(p))
+        self.mean += p.grad
+        self.total += p
+        p -= (sum(self.recent) + self.by_id[id(p)] + self.halves[1] + self.mean) / self.count / 10
+
+
+class CountingAdam(optim.Adam):
+    steps = 0
+
+    def step(self, closure=None):
+        self.steps += 1
+        self.lr = 0.1 / self.steps
+        super().step()
+
+
+class LookaheadWithMomentum(Lookahead):
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+        self.param_groups[0]["momentum"] = 0.9
+
+
+@pytest.mark.parametrize("kind", [Forgetful, CountingAdam, LookaheadWithMomentum])
+def test_an_optimizers_other_attributes_are_saved(kind, tmp_path):
+    def make():
+        p = parameter([1.0, 2.0])
+        return {"p": p, "optimizer": kind([p], 0.1)}
+
+    def train(p, optimizer):
+        for _ in range(3):
+            optimizer.zero_grad()
+            (p * p).sum().backward()
+            optimizer.step()
+        return p.tolist()
+
+    train(**(unbroken := make()))
+    plait.save_checkpoint(tmp_path / "run", **unbroken)
+    plait.load_checkpoint(tmp_path / "run", **(resumed := make()))
+    assert train(**resumed) == train(**unbroken)

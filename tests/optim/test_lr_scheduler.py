@@ -199,3 +199,22 @@ def test_a_warm_up_multiplies_another_schedule():
 def test_bad_warm_ups_raise(make, error, message):
     with pytest.raises(error, match=message):
         make(sgd(1))
+
+
+def test_a_sequence_saves_the_settings_of_its_schedules():
+    def make(gamma):
+        optimizer = sgd(1.0)
+        inner = [
+            ConstantLR(optimizer, gamma),
+            StepLR(optimizer, 1, gamma),
+        ]
+        phases = [
+            ExponentialLR(optimizer, gamma),
+            SequentialLR(optimizer, inner, [1]),
+        ]
+        return SequentialLR(optimizer, phases, [2])
+
+    resumed = make(0.9)
+    resumed.load_state_dict(make(0.5).state_dict())
+    rates = [resumed.step() or resumed.optimizer.lr for _ in range(5)]
+    assert rates == [0.5, 0.5, 1, 0.5, 0.25]

@@ -61,10 +61,14 @@ class LRScheduler {
  private:
   friend class SequentialLR;
 
+  /// This schedule and those that it follows, by the prefix of their settings' keys.
+  [[nodiscard]] std::map<std::string, const LRScheduler*> with_parts() const;
   void move_to(std::int64_t epoch, std::vector<double> base_lrs);
 
   std::string name_;
-  Settings settings_;
+  /// A `SequentialLR` loads those of its parts.
+  mutable Settings settings_;
+  std::vector<const LRScheduler*> parts_;
   std::int64_t last_epoch_ = -1;
   std::vector<double> base_lrs_;
   std::vector<double> last_lrs_;
@@ -184,8 +188,6 @@ class SequentialLR final : public LRScheduler {
   void check(const Settings& settings) const override;
   [[nodiscard]] Hyperparameters at(std::int64_t epoch, std::size_t group,
                                    double base_lr) const override;
-
-  std::vector<const LRScheduler*> schedulers_;
 };
 
 /// One number for all groups, or one for each.

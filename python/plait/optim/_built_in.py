@@ -18,7 +18,7 @@ from plait.optim._state_view import StateView
 
 # In a saved state, the prefix of what a subclass keeps in Python.
 _CUSTOM = "custom."
-# The prefix instead if there are only the groups' other keys, which C++ can do without.
+# The prefix instead if there are only other keys and attributes, which C++ can do without.
 _GROUP_KEYS = "group_keys."
 
 
@@ -26,6 +26,7 @@ class _BuiltIn(Optimizer):
     """Its groups and its state are views of the core's."""
 
     _rule: ClassVar[native.Rule]
+    _unsaved = Optimizer._unsaved | {"_names", "_native", "_state", "_groups"}
 
     def __init__(self, params: Params, kvstore: KVStore | None, **defaults: Any) -> None:
         name = type(self).__name__
@@ -108,6 +109,8 @@ class _BuiltIn(Optimizer):
             grad_scale: One element, which multiplies the gradients as they are read. If it is zero
                 or not finite, the step is skipped.
         """
+        if self._lost_store:
+            self._refuse_lost_store()
         loss = None
         if closure is not None:
             with enable_grad():
@@ -141,10 +144,8 @@ class _BuiltIn(Optimizer):
         saved, state = self._native.state_dict(), self._state._extras
         settings = [group._extras for group in self._groups]
         is_custom = self._has_custom_step or any(each != {} for each in state.values())
-        if is_custom or any(settings):
-            own = _saved_state.pack(
-                type(self).__name__, self._parameters_by_group(), settings, state
-            )
+        if is_custom or any(settings) or vars(self).keys() - self._unsaved:
+            own = _saved_state.pack(self, settings, state)
             prefix = _CUSTOM if is_custom else _GROUP_KEYS
             saved |= {prefix + key: value for key, value in own.items()}
         return saved
@@ -153,7 +154,7 @@ class _BuiltIn(Optimizer):
         """Copies a saved state in, or raises and changes nothing."""
         unpacked = None
         if own := under(_CUSTOM, state_dict) or under(_GROUP_KEYS, state_dict):
-            unpacked = _saved_state.Unpacked(type(self).__name__, self._parameters_by_group(), own)
+            unpacked = _saved_state.Unpacked(self, own)
         rest = {key: value for key, value in state_dict.items() if not key.startswith(_CUSTOM)}
         if type(self).state_dict is not _BuiltIn.state_dict:
             # The subclass may have added entries, which it reads itself.

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 from plait._C import Device, Tensor
 from plait._C import optim as native
-from plait.kvstore import KVStore, checked_store
+from plait.kvstore import KVStore, checked_store, has_other_ranks
 from plait.nn._registry import other_model_state
 from plait.optim import _custom_step, _saved_state
 from plait.optim._containers import map_tensors
@@ -22,11 +22,14 @@ Params = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Result = TypeVar("Result")
 Self = TypeVar("Self", bound="Optimizer")
 
+# The attributes that a copy does not get.
+_PROCESS_BOUND = ("_kvstore", "_parameter_mirror", "_rate_mirror", "_devices")
+
 
 class Optimizer:
     """The base of all optimizers. For a rule of your own, subclass it and write `step`.
 
-    A copy or a pickle has the same state, but no store; call `connect` on it.
+    A copy or a pickle has the same state, but no store; call `connect` on it before it steps.
 
     Args:
         params: Tensors, or groups of them: dicts with "params" and any hyperparameters.
@@ -41,11 +44,17 @@ class Optimizer:
     state: MutableMapping[Any, Any]
     """A dict for each parameter, which starts empty and goes into checkpoints."""
 
+    # The attributes that are Plait's own, or are saved in another form.
+    _unsaved: ClassVar[frozenset[str]] = frozenset(
+        ("param_groups", "defaults", "state", "_open_constructors", "_lost_store", *_PROCESS_BOUND)
+    )
     _has_custom_step: ClassVar[bool] = False
     _takes_grad_scale: ClassVar[bool] = False
     # A wrapper such as Lookahead may never call `__init__`, so these start on the class.
     _open_constructors = 0
     _kvstore: KVStore | None = None
+    # It is a copy of a data-parallel optimizer, and `connect` has not been called on it.
+    _lost_store = False
     _parameter_mirror: ParameterMirror | None = None
     _rate_mirror: RateMirror | None = None
     # By the id of a parameter, its device at the last step.
@@ -96,8 +105,9 @@ class Optimizer:
         """Does what `kvstore=` does, for a class that has no such argument. Returns the optimizer.
 
         Every rank gets the first one's parameters and buffers, and each backward pass then leaves
-        the gradients of the whole batch. With None it does nothing.
+        the gradients of the whole batch. With None it stays this rank's own.
         """
+        vars(self).pop("_lost_store", None)
         if (store := checked_store(type(self).__name__, kvstore)) is not None:
             self._core().connect(store._native)
             self._kvstore = store
@@ -166,7 +176,17 @@ class Optimizer:
         """
         raise NotImplementedError(f"{type(self).__name__}: an optimizer must define step")
 
+    def _refuse_lost_store(self) -> None:
+        if has_other_ranks():
+            raise RuntimeError(
+                f"{type(self).__name__}: this is a copy of a data-parallel optimizer, and has no "
+                "store. Call its connect(kv) on all ranks before backward, or connect(None) to "
+                "train on this rank alone."
+            )
+
     def _before_custom_step(self) -> None:
+        if self._lost_store:
+            self._refuse_lost_store()
         parameters = self._parameters()
         if self._has_ranks:
             if self._core().is_deferring():
@@ -202,17 +222,15 @@ class Optimizer:
         return [list(group["params"]) for group in self.param_groups]
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Hyperparameters and state, as tensors that `plait.save` can write.
+        """Hyperparameters, state and other attributes, as tensors that `plait.save` can write.
 
         The state's tensors share memory with the optimizer's, so later steps show in them.
         """
-        parameters = self._parameters_by_group()
-        return _saved_state.pack(type(self).__name__, parameters, self.param_groups, self.state)
+        return _saved_state.pack(self, self.param_groups, self.state)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Copies a saved state to the parameters' devices, or raises and changes nothing."""
-        saved = _saved_state.Unpacked(type(self).__name__, self._parameters_by_group(), state_dict)
-        saved.commit(self.param_groups, self.state)
+        _saved_state.Unpacked(self, state_dict).commit(self.param_groups, self.state)
         self._note_devices()
 
     def _note_devices(self) -> None:
@@ -220,8 +238,8 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         self._move_state(self._parameters())
-        left_out = ("_kvstore", "_parameter_mirror", "_rate_mirror", "_devices")
-        return {name: value for name, value in vars(self).items() if name not in left_out}
+        state = {name: value for name, value in vars(self).items() if name not in _PROCESS_BOUND}
+        return state | {"_lost_store": True} if self._has_ranks else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

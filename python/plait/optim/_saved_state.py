@@ -9,6 +9,7 @@ import numpy as np
 from plait._C import Tensor, saved_positions
 from plait._C import optim as native
 from plait._checkpoint.structure import MISFITS, flatten, under, unflatten
+from plait.optim import _saved_attributes
 from plait.optim._containers import leaves, map_leaves
 
 # A parameter's tensors are "state.P.NAME". Everything else is encoded under this prefix.
@@ -35,12 +36,10 @@ def _copy_for(parameter: Tensor, value: Any) -> Any:
 
 
 def pack(
-    owner: str,
-    parameters: Sequence[Sequence[Tensor]],
-    settings: Sequence[Mapping[str, Any]],
-    state: Mapping[Any, Any],
+    optimizer: Any, settings: Sequence[Mapping[str, Any]], state: Mapping[Any, Any]
 ) -> dict[str, Tensor]:
-    """`parameters` and `settings` are by group. Settings such as functions are left out."""
+    """`settings` are by group. Those such as functions are left out."""
+    owner, parameters = type(optimizer).__name__, optimizer._parameters_by_group()
     numbers = {id(each): number for number, each in enumerate(leaves(parameters))}
     tensors: dict[str, Tensor] = {}
     by_parameter, shared = {}, {}
@@ -72,6 +71,7 @@ def pack(
         "state": dict(sorted(by_parameter.items())),
         "shared_state": shared,
         "tensors": sorted(tensors),
+        "attributes": _saved_attributes.encode(optimizer, list(leaves(parameters)), state),
     }
     return tensors | {_VALUES + key: value for key, value in flatten(values, owner).items()}
 
@@ -79,20 +79,18 @@ def pack(
 class Unpacked:
     """What `pack` saved, checked and copied to the parameters' devices but not yet in place."""
 
-    def __init__(
-        self, owner: str, parameters: Sequence[Sequence[Tensor]], saved: Mapping[str, Tensor]
-    ) -> None:
+    def __init__(self, optimizer: Any, saved: Mapping[str, Tensor]) -> None:
         try:
-            self._read(parameters, saved)
+            self._read(optimizer, saved)
         except MISFITS as error:
             reason = f"the key {error} is missing" if isinstance(error, KeyError) else error
-            raise ValueError(f"{owner}.load_state_dict: {reason}") from None
+            raise ValueError(f"{type(optimizer).__name__}.load_state_dict: {reason}") from None
 
-    def _read(self, parameters: Sequence[Sequence[Tensor]], saved: Mapping[str, Tensor]) -> None:
+    def _read(self, optimizer: Any, saved: Mapping[str, Tensor]) -> None:
         if not (encoded := under(_VALUES, saved)):
             raise ValueError("this state was not saved by an optimizer written in Python")
         values = unflatten(encoded)
-        parameters = _in_saved_order(parameters)
+        parameters = _in_saved_order(optimizer._parameters_by_group())
         if values["shapes"] != _shapes(parameters):
             raise ValueError(
                 f"its groups have parameters of the shapes {_shapes(parameters)}, but were saved "
@@ -107,11 +105,14 @@ class Unpacked:
         self._state = map_leaves(to_home, values["shared_state"])
         for number, held in values["state"].items():
             self._state[flat[number]] = map_leaves(functools.partial(_copy_for, flat[number]), held)
+        attributes = values.get("attributes", {})
+        self._attributes = _saved_attributes.Decoded(optimizer, flat, self._state, attributes)
 
     def commit(
         self, settings: Sequence[MutableMapping[str, Any]], state: MutableMapping[Any, Any]
     ) -> None:
         """Changes the containers in place, since a wrapper may share them."""
+        self._attributes.commit()
         for group, saved in zip(settings, self._settings, strict=True):
             group.pop("initial_lr", None)
             group.update(saved)

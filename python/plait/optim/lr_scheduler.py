@@ -103,7 +103,6 @@ class SequentialLR(_BuiltInLR):
     """Follows one schedule after another, each from its own step 0 and from the initial rates.
 
     `milestones` are the steps at which each schedule but the first takes over. Step only this one.
-    Its saved state has that of your own schedules, but not the settings of built-in ones.
     """
 
     def __init__(
