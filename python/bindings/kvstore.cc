@@ -29,6 +29,13 @@ void bind_store_type(Modules& modules) {
       .def("barrier", &KVStore::barrier)
       .def("sum", py::overload_cast<const Tensor&>(&KVStore::sum, py::const_))
       .def("set_count", &KVStore::set_count)
+      .def("has_model_of",
+           [](const KVStore& self, const Tensor& x) { return self.impl()->has_model_of(x); })
+      .def("add_model",
+           [](const KVStore& self, const TensorList& parameters,
+              const std::vector<std::pair<std::string, Tensor>>& rest) {
+             self.impl()->add_model(parameters, rest);
+           })
       .def("copy_from_first_rank",
            [](const KVStore& self, const TensorList& tensors, const std::string& subject) {
              self.impl()->copy_from_first_rank(tensors, subject);

@@ -16,6 +16,8 @@ import numpy as np
 from plait._C import Tensor, float64, int64
 from plait._C import kvstore as native
 from plait._C.ops import asarray, zeros
+from plait.nn._registry import other_model_state
+from plait.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from plait.optim import Optimizer
@@ -99,6 +101,12 @@ class KVStore:
         """Stores a copy of rank 0's value under a new key."""
         for each, values, _ in _by_key("init", key, 0, value):
             self._native.init(each, values[0])
+            self._find_model(values[0])
+
+    def _find_model(self, x: Tensor) -> None:
+        """So that the store's optimizer averages the model's running statistics."""
+        if self.num_workers > 1 and isinstance(x, Parameter) and not self._native.has_model_of(x):
+            self._native.add_model([x], other_model_state([x]))
 
     def push(self, key: Keys, value: Values, priority: Priorities = 0) -> None:
         """Sums the values over devices and ranks.
@@ -124,6 +132,7 @@ class KVStore:
         """Stores rank 0's value, under a new key or an old one, and writes it into `out`."""
         for each, values, targets, urgency in _by_key("broadcast", key, priority, value, out):
             self._native.broadcast(each, values[0], targets, urgency)
+            self._find_model(values[0])
 
     def set_optimizer(
         self, optimizer: Optimizer | Callable[..., Optimizer], **hyperparameters: Any
@@ -220,6 +229,10 @@ class _Job:
     waiting: ClassVar[collections.deque[tuple[Tensor, str, Callable[[], None]]]] = (
         collections.deque(maxlen=16)
     )
+
+
+def has_other_ranks() -> bool:
+    return _Job.store is not None
 
 
 def share_from_first_rank(x: Tensor, subject: str, then: Callable[[], None]) -> None:

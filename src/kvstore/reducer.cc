@@ -242,11 +242,8 @@ void GradientReducer::add_parameters(const TensorList& parameters) {
 
 void GradientReducer::add_other_state(const nn::NamedTensors& state) {
   TensorList tensors;
-  for (const auto& [name, x] : state) {
-    tensors.push_back(x);
-    if ((name == "running_mean" || name == "running_var") && is_floating(x.dtype()))
-      statistics_.push_back(x);
-  }
+  for (const auto& [name, x] : state) tensors.push_back(x);
+  std::ranges::copy(running_statistics_in(state), std::back_inserter(statistics_));
   store_->copy_from_first_rank(tensors, "the model's other state");
 }
 

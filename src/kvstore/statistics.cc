@@ -50,14 +50,26 @@ void ChangedStatistics::add(const TensorList& statistics) {
 }
 
 void ChangedStatistics::average(World& world) {
-  const TensorList statistics = std::exchange(statistics_, {});
   known_.clear();
+  average_statistics(world, std::exchange(statistics_, {}), world.weighing().last_share());
+}
+
+TensorList running_statistics_in(const std::vector<std::pair<std::string, Tensor>>& state) {
+  TensorList statistics;
+  for (const auto& [name, x] : state) {
+    if ((name == "running_mean" || name == "running_var") && is_floating(x.dtype()))
+      statistics.push_back(x);
+  }
+  return statistics;
+}
+
+void average_statistics(World& world, const TensorList& statistics, double share) {
   if (statistics.empty()) return;
   const NoGrad no_grad;
   const Device home = statistics[0].device();
   TensorList flat;
   for (const Tensor& x : statistics) flat.push_back(flatten(x).to(home).astype(float64));
-  const Tensor all = concat(flat) * asarray<double>({world.weighing().last_share()}).to(home);
+  const Tensor all = concat(flat) * asarray<double>({share}).to(home);
   world.all_reduce(all, [] { return "the running statistics"; });
 
   std::int64_t end = 0;

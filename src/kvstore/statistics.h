@@ -2,6 +2,8 @@
 
 #include <string>
 #include <unordered_set>
+#include <utility>
+#include <vector>
 
 #include "plait/tensor.h"
 
@@ -10,14 +12,19 @@ namespace plait::kvstore {
 
 class World;
 
+/// Those of a model's tensors that are running statistics, by the last part of their names.
+TensorList running_statistics_in(const std::vector<std::pair<std::string, Tensor>>& state);
+/// Gives each its mean over the ranks, in which this one counts for `share`. If the reduction
+/// fails, they stay as they were.
+void average_statistics(World& world, const TensorList& statistics, double share);
+
 /// The running statistics of the models that backward passes have gone through since the last step
 /// of any optimizer.
 class ChangedStatistics {
  public:
   void add(const TensorList& statistics);
   [[nodiscard]] bool contains(const Tensor& x) const { return known_.contains(&x.impl()); }
-  /// Gives each its mean over the ranks, weighted by their samples. If the reduction fails, they
-  /// stay as they were.
+  /// Averages them by the ranks' samples in the last backward pass, and forgets them.
   void average(World& world);
 
  private:

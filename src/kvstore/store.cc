@@ -7,12 +7,14 @@
 #include "engine/engine.h"
 #include "engine/host.h"
 #include "kvstore/device_sum.h"
+#include "kvstore/statistics.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/copy.h"
+#include "tensor/open_loops.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
@@ -131,7 +133,28 @@ TensorList Store::push(const Key& key, const TensorList& values, bool needs_key)
   const Tensor& value = entry->value;
   updater->update(own_share(sums[0]).to(value.device()).astype(value.dtype()));
   world.all_gather(value, constant("key " + key.text()));
+  average_statistics_of(*entry);
   return {value};
+}
+
+void Store::add_model(const TensorList& parameters,
+                      const std::vector<std::pair<std::string, Tensor>>& rest) {
+  if (world.job().size == 1) return;
+  const auto model = std::make_shared<Model>(parameters, running_statistics_in(rest));
+  for (const auto& [name, x] : rest) model->tensors.push_back(x);
+  for (const Tensor& x : model->tensors) models_[&x.impl()] = model;
+}
+
+void Store::average_statistics_of(const Entry& entry) {
+  const auto found = models_.find(entry.origin);
+  if (found == models_.end()) return;
+  Model& model = *found->second;
+  if (model.leader == nullptr) model.leader = &entry;
+  if (model.leader != &entry) return;
+  const double even = 1.0 / world.job().size;
+  const Batch* batch = Provenance{.batches = innermost_divided_batch()}.divided_batch();
+  average_statistics(world, model.statistics,
+                     batch != nullptr ? batch->share.value_or(even) : even);
 }
 
 void Store::set_updaters(UpdaterFactory factory) {

@@ -39,6 +39,11 @@ class Store {
   TensorList push(const Key& key, const TensorList& values, bool needs_key);
   [[nodiscard]] const Tensor& stored(const Key& key);
   void set_updaters(UpdaterFactory factory);
+  /// Makes a model known, by some of its parameters and the rest of its tensors. Its running
+  /// statistics are then averaged over the ranks whenever the store's optimizer updates it.
+  void add_model(const TensorList& parameters,
+                 const std::vector<std::pair<std::string, Tensor>>& rest);
+  [[nodiscard]] bool has_model_of(const Tensor& x) const { return models_.contains(&x.impl()); }
   [[nodiscard]] StateDict updater_state();
   /// Each value is under its key, and its updater's state under "KEY.NAME", with all the shares.
   [[nodiscard]] StateDict state();
@@ -59,6 +64,15 @@ class Store {
     std::unique_ptr<Updater> updater = nullptr;
   };
 
+  struct Model {
+    /// These keep their addresses from being used again.
+    TensorList tensors;
+    TensorList statistics;
+    /// The first of its keys to be updated. Each update of that key stands for one step.
+    const Entry* leader = nullptr;
+  };
+
+  void average_statistics_of(const Entry& entry);
   Entry& entry_of(const Key& key);
   Updater& updater_of(Entry& entry);
   [[nodiscard]] Tensor own_share(const Tensor& whole) const;
@@ -67,6 +81,8 @@ class Store {
   UpdaterFactory make_updater_;
   /// Counts changes to the two above, on which a static trace of `push` depends.
   std::shared_ptr<std::uint64_t> version_ = std::make_shared<std::uint64_t>(0);
+  /// By each of their tensors.
+  std::map<const TensorImpl*, std::shared_ptr<Model>> models_;
 };
 
 }  // namespace plait::kvstore

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "kvstore/store.h"
+#include "nn/state.h"
 #include "optim/rule.h"
 #include "plait/optim/optimizer.h"
 
@@ -70,6 +71,14 @@ void kvstore::KVStore::set_optimizer(optim::Optimizer& optimizer) const {
          "set_optimizer: {} needs whole tensors, but a store updates flat shares of them; give the "
          "store to the optimizer as its kvstore instead",
          optimizer.rule_.name);
+  }
+  for (const optim::ParamGroup& group : optimizer.groups_) {
+    for (const Tensor& parameter : group.params()) {
+      if (num_workers() == 1 || store_->has_model_of(parameter)) continue;
+      // Python finds its own modules.
+      if (const nn::NamedTensors rest = nn::other_model_state({parameter}); !rest.empty())
+        store_->add_model({parameter}, rest);
+    }
   }
   store_->set_updaters([&optimizer, lives = optimizer.lifetime_.watch()](const TensorImpl* origin,
                                                                          const Tensor& share) {

@@ -22,7 +22,7 @@ def assert_as_released(results, name, file):
     }
     assert results.keys() == expected.keys()
     for key, value in expected.items():
-        if file != "alone" and name.startswith("parallel") and "running_" in key:
+        if file != "alone" and "running_" in key:
             # The release left each rank its own, and now they have the mean.
             each = [plait.load(KEPT / f"rank{n}.safetensors")[f"{name}/{key}"] for n in (0, 1)]
             value = (each[0] + each[1]) / 2

@@ -190,3 +190,42 @@ def test_a_failed_compiled_step_leaves_running_statistics_that_can_be_saved(tmp_
         print(all(plait.isfinite(each).all().item() for each in model.state_dict().values()))
     """
     assert printed_by_ranks(script, 2) == ["raised\nTrue"] * 2
+
+
+def test_a_stores_optimizer_averages_running_statistics():
+    printed = printed_by_ranks(
+        """
+        model = nn.Sequential(nn.BatchNorm1d(1, affine=False), nn.Linear(1, 1))
+        keys, weights = zip(*model.named_parameters())
+        kv.init(keys, weights)
+        kv.set_optimizer(optim.SGD, lr=0.1)
+        samples = plait.data.ArrayDataset(plait.arange(10.0).reshape((10, 1)))
+        for (x,) in plait.data.DataLoader(samples, 5, kvstore=kv):
+            model(x).mean().backward()
+            with plait.no_grad():
+                kv.pushpull(keys, [each.grad for each in weights], weights)
+        print(round(model[0].running_mean.item(), 5))
+        """,
+        2,
+    )
+    assert printed == [str(round(0.9 * 0.1 * 2 + 0.1 * 7, 5))] * 2
+
+
+def test_a_copy_of_a_data_parallel_optimizer_does_not_step_alone_unasked():
+    printed = printed_by_ranks(
+        """
+        import copy
+        weight = nn.Parameter(plait.ones(()))
+        weight, optimizer = copy.deepcopy((weight, optim.SGD([weight], 1.0, kvstore=kv)))
+        try:
+            optimizer.step()
+        except RuntimeError as error:
+            print("connect(kv)" in str(error), end=" ")
+        optimizer.connect(kv)
+        (weight * kv.rank).backward()
+        optimizer.step()
+        print(weight.item())
+        """,
+        2,
+    )
+    assert printed == ["True 0.5"] * 2
