@@ -17,6 +17,7 @@ namespace {
 using graph::Definition;
 using graph::Packing;
 using graph::Parts;
+using Multipliers = std::vector<std::map<std::string, double>>;
 using Members = std::vector<std::tuple<std::string, Tensor, sym::Role>>;
 
 sym::Owner owner_of(const py::object& description) {
@@ -99,6 +100,17 @@ void bind_definition(py::module_& native) {
                                  state.emplace_back(each.names, each.role);
                                return state;
                              })
+      .def_property(
+          "multipliers",
+          [](const Definition& self) {
+            Multipliers all;
+            for (const graph::State& each : self.state) all.push_back(each.multipliers);
+            return all;
+          },
+          [](Definition& self, const Multipliers& all) {
+            for (std::size_t i = 0; i < self.state.size(); ++i)
+              self.state[i].multipliers = all.at(i);
+          })
       .def_readonly("output_names", &Definition::output_names)
       .def_readonly("packing", &Definition::packing)
       .def_readonly("nesting", &Definition::nesting)

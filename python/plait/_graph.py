@@ -16,6 +16,9 @@ from plait._outputs import Outputs, flatten, nest
 from plait.nn.module import Module
 from plait.nn.parameter import Parameter
 
+# Attributes of a parameter that a file keeps. `mxnet.param_groups` reads them.
+_MULTIPLIERS = ("lr_mult", "wd_mult")
+
 
 def build_parts(outputs: Any, inputs: Sequence[Tensor] | None) -> native.Parts:
     """Takes one symbol, or tuples, lists, mappings and dataclasses of them."""
@@ -136,7 +139,11 @@ class Graph(Module):
         return self._definition.with_state(self._state())
 
     def _parts(self) -> native.Parts:
-        return native.Parts(self._current(), self._state(), self.training)
+        definition, state = self._current(), self._state()
+        definition.multipliers = [
+            {name: getattr(x, name) for name in _MULTIPLIERS if hasattr(x, name)} for x in state
+        ]
+        return native.Parts(definition, state, self.training)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -213,6 +220,9 @@ class Graph(Module):
             Parameter(tensor, tensor.requires_grad) if role == native.Role.PARAMETER else tensor
             for (_, role), tensor in zip(parts.definition.state, parts.state, strict=True)
         ]
+        for x, given in zip(state, parts.definition.multipliers, strict=True):
+            if isinstance(x, Parameter):
+                vars(x).update({name: given[name] for name in _MULTIPLIERS if name in given})
         return Graph._of(parts, state)
 
     def __str__(self) -> str:

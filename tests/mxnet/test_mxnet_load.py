@@ -211,6 +211,10 @@ def test_multipliers_reach_the_optimizer_through_a_cut(tmp_path):
     groups = optim.SGD(mxnet.param_groups(graph.cut("scaled_output"), 0.5, 0.25)).param_groups
     assert [(g["lr"], g["weight_decay"]) for g in groups] == [(0.25, 0.25), (0.5, 0.25), (0.5, 0)]
     assert not graph.shift.requires_grad
+    graph.save(tmp_path / "net.plait")
+    loaded = mxnet.param_groups(plait.Graph.load(tmp_path / "net.plait"), 0.5, 0.25)
+    settings = [(g["lr"], g["weight_decay"]) for g in loaded]
+    assert settings == [(0.25, 0.25), (0.5, 0.25), (0.5, 0), (0, 0.25)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -241,3 +245,16 @@ def test_a_missing_weight_does_not_pass_for_an_input(tmp_path):
         mxnet.load(*net.write(tmp_path))
     graph = mxnet.load(*net.write(tmp_path), shapes={"scale_weight": (1, 3)})
     assert graph.input_names == ("data", "scale_weight")
+
+
+def test_new_weights_follow_constant_initializers(tmp_path):
+    def load(initializer):
+        net = Checkpoint()
+        scale = net.var("scale", __shape__="(3,)", __init__=initializer)
+        net.op("broadcast_mul", "scaled", net.var("data"), scale)
+        return mxnet.load(net.write(tmp_path)[0], None, shapes={"data": (2, 3)})
+
+    assert load('["constant", {"value": 20}]').scale.tolist() == [20] * 3
+    assert load("ones").scale.tolist() == [1] * 3
+    with pytest.raises(ValueError, match="'scale' has the initialiser bilinear"):
+        load('["bilinear", {}]')

@@ -16,6 +16,7 @@ from plait._graph import Graph
 from plait._lengths import is_free
 from plait.mxnet._convert import Run, Unavailable
 from plait.mxnet._guess import Guesser
+from plait.mxnet._initializers import fill_of
 from plait.mxnet._lengths import UNKNOWN_PREFIX, Settled, resolve
 from plait.mxnet._params import load_params, without_prefix
 from plait.mxnet._plan import Plan, Variable
@@ -181,7 +182,7 @@ class _Survey:
             if not self._makes_weights:
                 raise Unavailable
             raise ValueError(f"the shape of {name!r} is not known")
-        self._new[name] = lengths, fill
+        self._new[name] = lengths, fill_of(variable, fill) if self._makes_weights else fill
         return sym.var(name, lengths, variable.dtype or float32)
 
     def _run(self) -> None:

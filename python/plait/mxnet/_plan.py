@@ -38,6 +38,7 @@ class Variable:
     is_statistic: bool = False
     is_label: bool = False
     is_frozen: bool = False
+    initializer: str = ""
 
 
 class Plan:
@@ -135,7 +136,8 @@ class Plan:
         variable.is_weight |= "__init__" in attributes or {"__lr_mult__", "__shape__"} <= {
             *attributes
         }
-        variable.is_frozen |= attributes.get("__init__", "").startswith("Constant_")
+        variable.initializer = attributes.get("__init__", variable.initializer)
+        variable.is_frozen |= variable.initializer.startswith("Constant_")
 
     def _add_multipliers(self, variable: Variable, node: Node, prefix: str) -> None:
         for key in ("lr_mult", "wd_mult"):

@@ -53,6 +53,8 @@ struct State {
   std::vector<std::string> names;
   Role role;
   ValueType type;
+  /// Factors for an optimizer's hyperparameters, such as MXNet's "lr_mult".
+  std::map<std::string, double> multipliers = {};
 };
 
 /// How Python hands over the outputs. C++ always gives a list.

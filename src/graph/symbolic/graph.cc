@@ -35,7 +35,7 @@ Graph::Graph(graph::Parts parts)
     : definition_(std::make_shared<const graph::Definition>(std::move(parts.definition))) {
   for (std::size_t i = 0; i < parts.state.size(); ++i) {
     const Tensor& tensor = parts.state[i];
-    const auto& [names, role, type] = definition_->state[i];
+    const auto& [names, role, type, multipliers] = definition_->state[i];
     for (const std::string& path : names) {
       Module* holder = this;
       std::size_t start = 0;

@@ -180,6 +180,8 @@ void read(const schema::State& message, Description& description) {
   }
   description.definition.state.push_back(
       {{message.names().begin(), message.names().end()}, static_cast<Role>(message.role()), type});
+  for (const schema::Multiplier& each : message.multipliers())
+    description.definition.state.back().multipliers[each.name()] = each.value();
   description.tensors.push_back({order, message.requires_grad()});
 }
 
@@ -203,7 +205,7 @@ std::string encode(const Description& description) {
     for (const Dim dim : type.shape) stored.add_shape(to_string(dim));
   }
   for (std::size_t i = 0; i < graph.state.size(); ++i) {
-    const auto& [names, role, type] = graph.state[i];
+    const auto& [names, role, type, multipliers] = graph.state[i];
     schema::State& stored = *message.add_state();
     for (const std::string& name : names) stored.add_names(name);
     stored.set_role(static_cast<schema::State::Role>(role));
@@ -211,6 +213,11 @@ std::string encode(const Description& description) {
     for (const Dim dim : type.shape) stored.add_shape(dim.value());
     for (const std::int64_t axis : description.tensors[i].order) stored.add_order(axis);
     stored.set_requires_grad(description.tensors[i].requires_grad);
+    for (const auto& [name, value] : multipliers) {
+      schema::Multiplier& multiplier = *stored.add_multipliers();
+      multiplier.set_name(name);
+      multiplier.set_value(value);
+    }
   }
   for (const std::string& name : graph.output_names) message.add_output_names(name);
   message.set_packing(static_cast<schema::Graph::Packing>(graph.packing));
