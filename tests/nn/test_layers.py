@@ -61,7 +61,7 @@ def test_weights_start_uniform_within_the_root_of_their_fan_in(make):
     ("layer", "function"),
     [
         (nn.Identity(1, unused=2), lambda x: x),
-        (nn.ReLU(inplace=True), lambda x: np.maximum(x, 0)),
+        (nn.ReLU(), lambda x: np.maximum(x, 0)),
         (nn.LeakyReLU(0.3), lambda x: np.where(x > 0, x, 0.3 * x)),
         (nn.GELU(), lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2),
         (
@@ -242,3 +242,27 @@ def test_a_pickled_model_computes_the_same():
 def test_bad_options_are_refused(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, plait.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ReLU", "ReLU6", "LeakyReLU", "ELU", "SELU", "CELU", "SiLU", "Mish"),
+        *("Hardtanh", "Hardsigmoid", "Hardswish", "Dropout", "Dropout1d"),
+    ],
+)
+def test_a_layer_with_inplace_changes_its_input(name, wrap):
+    def run(inplace):
+        plait.manual_seed(0)
+        leaf, layer = plait.randn((2, 3, 4), requires_grad=True), getattr(nn, name)(inplace=inplace)
+
+        def residual(x):
+            y = layer(x := x * 3)
+            total = y * y + (x if inplace else y)
+            total.sum().backward()
+            return total
+
+        return array(wrap(residual)(leaf)), array(leaf.grad)
+
+    np.testing.assert_allclose(run(True), run(False), rtol=1e-5, atol=1e-6)

@@ -1,10 +1,11 @@
 """What the built-in layers share."""
 
-from collections.abc import Sequence
-from typing import ClassVar, SupportsIndex
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, SupportsIndex
 
 from plait import _C
-from plait._C import Device, DType
+from plait._C import Device, DType, Tensor
+from plait._C.ops import is_grad_enabled
 from plait.nn.module import Module
 from plait.nn.parameter import Parameter
 
@@ -46,3 +47,19 @@ class Layer(Module):
         self._check_sizes(*as_tuple(shape))
         blank = _C.blank_state(type(self).__name__, shape, device, dtype) if wanted else None
         self.register_parameter(name, None if blank is None else Parameter(blank))
+
+
+class InplaceLayer(Layer):
+    """A layer that writes its result into its input if `inplace` is set."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def _call(self, function: Callable[..., Tensor], input: Tensor, *settings: Any) -> Tensor:
+        if not self.inplace:
+            return function(input, *settings)
+        # The gradient may need the values that are about to be overwritten.
+        is_recorded = input.requires_grad and is_grad_enabled()
+        input[...] = function(input.copy() if is_recorded else input, *settings)
+        return input

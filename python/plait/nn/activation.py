@@ -1,26 +1,25 @@
-"""Activation layers. `inplace` is accepted for PyTorch's sake, and the input is never changed."""
+"""Activation layers."""
 
 from plait._C import Device, DType, Tensor
 from plait.nn import functional as F
-from plait.nn._layer import Layer
+from plait.nn._layer import InplaceLayer, Layer
 from plait.nn.init import constant_
 from plait.nn.parameter import Parameter
 
 
-class _AcceptsInplace(Layer):
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
-
-
-class ReLU(_AcceptsInplace):
+class ReLU(InplaceLayer):
     """`max(input, 0)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu(input)
+        result = F.relu(input)
+        if not self.inplace:
+            return result
+        input[...] = result
+        # The gradient keeps the result, so the next layer should keep that too, and not its twin.
+        return result if result.requires_grad else input
 
 
-class LeakyReLU(_AcceptsInplace):
+class LeakyReLU(InplaceLayer):
     """`input` where it is positive, and `input * negative_slope` elsewhere."""
 
     _settings = ("negative_slope",)
@@ -30,7 +29,7 @@ class LeakyReLU(_AcceptsInplace):
         self.negative_slope = negative_slope
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.leaky_relu(input, self.negative_slope)
+        return self._call(F.leaky_relu, input, self.negative_slope)
 
 
 class GELU(Layer):
@@ -46,11 +45,11 @@ class GELU(Layer):
         return F.gelu(input, self.approximate)
 
 
-class SiLU(_AcceptsInplace):
+class SiLU(InplaceLayer):
     """`input * sigmoid(input)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.silu(input)
+        return self._call(F.silu, input)
 
 
 class Sigmoid(Layer):
@@ -103,7 +102,7 @@ class LogSoftmax(_AlongAxis):
         return F.log_softmax(input, self.dim)
 
 
-class Hardtanh(_AcceptsInplace):
+class Hardtanh(InplaceLayer):
     """`input` held between `min_val` and `max_val`."""
 
     _settings = ("min_val", "max_val")
@@ -114,45 +113,45 @@ class Hardtanh(_AcceptsInplace):
         self.max_val = max_val
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.hardtanh(input, self.min_val, self.max_val)
+        return self._call(F.hardtanh, input, self.min_val, self.max_val)
 
 
-class ReLU6(_AcceptsInplace):
+class ReLU6(InplaceLayer):
     """`min(max(input, 0), 6)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input)
+        return self._call(F.relu6, input)
 
 
-class Hardsigmoid(_AcceptsInplace):
+class Hardsigmoid(InplaceLayer):
     """`relu6(input + 3) / 6`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.hardsigmoid(input)
+        return self._call(F.hardsigmoid, input)
 
 
-class Hardswish(_AcceptsInplace):
+class Hardswish(InplaceLayer):
     """`input * hardsigmoid(input)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.hardswish(input)
+        return self._call(F.hardswish, input)
 
 
-class SELU(_AcceptsInplace):
+class SELU(InplaceLayer):
     """`ELU`, scaled so as to keep a mean of 0 and a variance of 1."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.selu(input)
+        return self._call(F.selu, input)
 
 
-class Mish(_AcceptsInplace):
+class Mish(InplaceLayer):
     """`input * tanh(softplus(input))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.mish(input)
+        return self._call(F.mish, input)
 
 
-class ELU(_AcceptsInplace):
+class ELU(InplaceLayer):
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
 
     _settings = ("alpha",)
@@ -162,10 +161,10 @@ class ELU(_AcceptsInplace):
         self.alpha = alpha
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.elu(input, self.alpha)
+        return self._call(F.elu, input, self.alpha)
 
 
-class CELU(_AcceptsInplace):
+class CELU(InplaceLayer):
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
 
     _settings = ("alpha",)
@@ -175,7 +174,7 @@ class CELU(_AcceptsInplace):
         self.alpha = alpha
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.celu(input, self.alpha)
+        return self._call(F.celu, input, self.alpha)
 
 
 class LogSigmoid(Layer):
