@@ -4,9 +4,12 @@
 #include "bindings/declared_functions.h"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "bindings/docstring.h"
 #include "bindings/passed_values.h"
+#include "bindings/wrong_calls.h"
 #include "core/fail.h"
 
 namespace plait::python {
@@ -26,6 +29,7 @@ class Callable {
   [[nodiscard]] PyMethodDef* definition() { return &definition_; }
   /// The arguments are those of a vectorcall.
   py::object call(PyObject* const* arguments, std::size_t positional, PyObject* keywords) const;
+  void set_other_spelling(py::object other, std::optional<std::size_t> most_positional);
 
  private:
   using Parameter = DeclaredFunction::Parameter;
@@ -33,8 +37,13 @@ class Callable {
   static constexpr std::size_t kUsualParameters = 10;
   using Objects = SmallVector<PyObject*, kUsualParameters>;
 
-  void place_keywords(PyObject* keywords, PyObject* const* values, Objects& objects) const;
-  [[nodiscard]] std::size_t index_of(py::handle keyword) const;
+  /// Null if there is no other spelling, or if it does not take the call either.
+  py::object call_other_spelling(PyObject* const* arguments, std::size_t positional,
+                                 PyObject* keywords) const;
+  /// Returns the first keyword that is unknown or repeats an argument, or null.
+  py::handle place_keywords(PyObject* keywords, PyObject* const* values, Objects& objects) const;
+  [[nodiscard]] std::optional<std::size_t> index_of(py::handle keyword) const;
+  [[noreturn]] void refuse_keyword(py::handle keyword) const;
   [[noreturn]] void refuse_call(const std::string& problem) const;
   [[noreturn]] void refuse_type(std::size_t index, py::handle object) const;
 
@@ -44,6 +53,9 @@ class Callable {
   /// How many parameters come before the first keyword-only or variadic one.
   std::size_t positional_count_ = 0;
   bool is_variadic_ = false;
+  py::handle other_spelling_;
+  /// A call with more positional arguments is offered to the other spelling first.
+  std::size_t most_positional_ = 0;
   /// For each parameter: its interned name, and its default or null.
   std::vector<py::handle> names_;
   Objects defaults_;
@@ -68,15 +80,17 @@ PyObject* trampoline(PyObject* self, PyObject* const* arguments, Py_ssize_t posi
   return nullptr;
 }
 
+PyCFunction entry_point() {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(trampoline));
+}
+
 Callable::Callable(const DeclaredFunction& function, bool is_method)
     : function_(function),
       parameters_(function.parameters()),
       is_method_(is_method),
       name_(python_name(function)),
       doc_(docstring(function, is_method)),
-      definition_{name_.c_str(),
-                  reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(trampoline)),
-                  METH_FASTCALL | METH_KEYWORDS, doc_.c_str()} {
+      definition_{name_.c_str(), entry_point(), METH_FASTCALL | METH_KEYWORDS, doc_.c_str()} {
   for (const Parameter& parameter : parameters_) {
     if (!parameter.is_keyword_only && !parameter.is_variadic) ++positional_count_;
     is_variadic_ = is_variadic_ || parameter.is_variadic;
@@ -89,82 +103,98 @@ Callable::Callable(const DeclaredFunction& function, bool is_method)
            function.signature(), parameter.name, in_words(parameter.accepts));
     }
   }
+  most_positional_ = is_variadic_ ? std::numeric_limits<std::size_t>::max() : positional_count_;
+}
+
+void Callable::set_other_spelling(py::object other, std::optional<std::size_t> most_positional) {
+  other_spelling_ = other.release();
+  most_positional_ = std::min(most_positional_, most_positional.value_or(most_positional_));
+}
+
+py::object Callable::call_other_spelling(PyObject* const* arguments, std::size_t positional,
+                                         PyObject* keywords) const {
+  // An other spelling calls this function in turn, and must not be handed that call back.
+  thread_local std::vector<const Callable*> under_way;
+  if (!other_spelling_ || std::ranges::find(under_way, this) != under_way.end()) return {};
+  under_way.push_back(this);
+  auto result = py::reinterpret_steal<py::object>(
+      PyObject_Vectorcall(other_spelling_.ptr(), arguments, positional, keywords));
+  under_way.pop_back();
+  if (!result) throw py::error_already_set();
+  return result.ptr() == Py_NotImplemented ? py::object() : result;
 }
 
 py::object Callable::call(PyObject* const* arguments, std::size_t positional,
                           PyObject* keywords) const {
-  if (positional > positional_count_ && !is_variadic_) [[unlikely]] {
-    const std::size_t most = positional_count_ - (is_method_ ? 1 : 0);
-    refuse_call(fmt::format("takes at most {} positional argument{}, but was given {}", most,
-                            most == 1 ? "" : "s", most + positional - positional_count_));
+  const auto otherwise = [&] { return call_other_spelling(arguments, positional, keywords); };
+  if (positional > most_positional_) [[unlikely]] {
+    if (py::object result = otherwise()) return result;
+    if (positional > positional_count_) {
+      const std::size_t most = positional_count_ - (is_method_ ? 1 : 0);
+      refuse_call(fmt::format("takes at most {} positional argument{}, but was given {}", most,
+                              most == 1 ? "" : "s", most + positional - positional_count_));
+    }
   }
   const std::size_t placed = std::min(positional, positional_count_);
   Objects objects(parameters_.size(), nullptr);
   std::copy_n(arguments, placed, objects.begin());
-  if (keywords != nullptr) place_keywords(keywords, arguments + positional, objects);
+  if (keywords != nullptr) {
+    if (const py::handle unfit = place_keywords(keywords, arguments + positional, objects)) {
+      if (py::object result = otherwise()) return result;
+      refuse_keyword(unfit);
+    }
+  }
 
   SmallVector<PassedValue, kUsualParameters> values;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
     // With no argument, this would first fill the whole variant with zeros.
     PassedValue& value = values.emplace_back(std::monostate());
+    py::handle object = objects[i] != nullptr ? objects[i] : defaults_[i];
     if (parameter.is_variadic) {
-      const std::span gathered(arguments + placed, positional - placed);
-      if (const auto unfit = load_gathered(gathered, parameter.accepts, value)) {
-        refuse_type(i, unfit);
-      }
+      object = load_gathered({arguments + placed, positional - placed}, parameter.accepts, value);
+      if (!object) continue;
+    } else if (object && load(object, parameter.accepts, value)) {
       continue;
     }
-    PyObject* object = objects[i] != nullptr ? objects[i] : defaults_[i];
-    if (object == nullptr) refuse_call(fmt::format("is missing the argument '{}'", parameter.name));
-    if (!load(object, parameter.accepts, value)) refuse_type(i, object);
+    if (py::object result = otherwise()) return result;
+    if (!object) refuse_call(fmt::format("is missing the argument '{}'", parameter.name));
+    refuse_type(i, object);
   }
   FunctionResult result = function_.call(values.data());
   return std::visit(ResultToPython(), result);
 }
 
-void Callable::place_keywords(PyObject* keywords, PyObject* const* values, Objects& objects) const {
+py::handle Callable::place_keywords(PyObject* keywords, PyObject* const* values,
+                                    Objects& objects) const {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); ++i) {
-    const std::size_t index = index_of(PyTuple_GET_ITEM(keywords, i));
-    if (objects[index] != nullptr) {
-      refuse_call(fmt::format("got two values for the argument '{}'", parameters_[index].name));
-    }
-    objects[index] = values[i];
+    const py::handle keyword = PyTuple_GET_ITEM(keywords, i);
+    const std::optional<std::size_t> index = index_of(keyword);
+    if (!index || objects[*index] != nullptr) return keyword;
+    objects[*index] = values[i];
   }
+  return {};
 }
 
-std::size_t Callable::index_of(py::handle keyword) const {
+std::optional<std::size_t> Callable::index_of(py::handle keyword) const {
   // Keywords in source code are interned, but those from a dict need not be.
   auto found = std::ranges::find_if(names_, [&](py::handle name) { return name.is(keyword); });
   if (found == names_.end()) {
     found = std::ranges::find_if(names_, [&](py::handle name) { return name.equal(keyword); });
   }
   const std::size_t index = found - names_.begin();
-  if (found == names_.end() || parameters_[index].is_variadic) {
-    refuse_call(
-        fmt::format("got an unexpected keyword argument {:.80}", std::string(py::repr(keyword))));
-  }
+  if (found == names_.end() || parameters_[index].is_variadic) return std::nullopt;
   return index;
+}
+
+void Callable::refuse_keyword(py::handle keyword) const {
+  refuse_call(fmt::format("got {} argument {:.80}",
+                          index_of(keyword) ? "two values for the" : "an unexpected keyword",
+                          std::string(py::repr(keyword))));
 }
 
 void Callable::refuse_call(const std::string& problem) const {
   fail(ErrorKind::kType, "{}{} {}", name_, parameter_list(function_, is_method_), problem);
-}
-
-/// The name of its type, and for a tuple or a list those of its first items.
-std::string type_in_words(py::handle object) {
-  const auto name_of = [](py::handle each) -> std::string {
-    return each.is_none() ? "None" : py::str(py::type::handle_of(each).attr("__name__"));
-  };
-  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return name_of(object);
-  constexpr int kMostShown = 5;
-  std::string items;
-  int count = 0;
-  for (const py::handle item : object) {
-    items += (count == 0 ? "" : ", ") + (count < kMostShown ? name_of(item) : "...");
-    if (count++ == kMostShown) break;
-  }
-  return fmt::format("a {} of ({})", name_of(object), items);
 }
 
 void Callable::refuse_type(std::size_t index, py::handle object) const {
@@ -228,6 +258,16 @@ std::string python_name(const DeclaredFunction& function) {
 
 py::object make_callable(const DeclaredFunction& function, const py::str& module_name) {
   return make_builtin(function, module_name, false);
+}
+
+bool set_other_spelling(const py::object& function, py::object other,
+                        std::optional<std::size_t> most_positional) {
+  if (!PyCFunction_Check(function.ptr()) ||
+      PyCFunction_GetFunction(function.ptr()) != entry_point())
+    return false;
+  callable_of(PyCFunction_GetSelf(function.ptr()))
+      ->set_other_spelling(std::move(other), most_positional);
+  return true;
 }
 
 void bind_declared_functions(Modules& modules) {

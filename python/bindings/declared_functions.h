@@ -12,6 +12,12 @@ std::string python_name(const DeclaredFunction& function);
 /// Throws if the declaration is bad.
 py::object make_callable(const DeclaredFunction& function, const py::str& module_name);
 
+/// Gives `other` the calls whose arguments do not fit `function`, and those with more than
+/// `most_positional` positional arguments. It may decline one by returning `NotImplemented`. Calls
+/// that fit pay nothing for this. Returns false if `function` is not a declared function.
+bool set_other_spelling(const py::object& function, py::object other,
+                        std::optional<std::size_t> most_positional);
+
 /// Puts each function that has been declared so far in its `PythonPlace`, except extensions'.
 void bind_declared_functions(Modules& modules);
 

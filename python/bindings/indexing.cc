@@ -1,4 +1,4 @@
-// `x[key]`, `x[key] = value`, and `nonzero`, whose tuple is such a key.
+// `x[key]`, `x[key] = value`, and `nonzero` and `unstack`, whose tuples can be such keys.
 
 #include "plait/ops/indexing.h"
 
@@ -104,6 +104,10 @@ void set_item(const Tensor& x, const py::object& key, const py::object& value) {
   index_assign(x, to_indices(key), operand.borrow());
 }
 
+py::typing::Tuple<Tensor, py::ellipsis> as_tuple(const TensorList& tensors) {
+  return {py::tuple(py::cast(tensors))};
+}
+
 const Binding kBinding([](Modules& modules) {
   def_method(
       "__getitem__", get_item,
@@ -116,10 +120,10 @@ const Binding kBinding([](Modules& modules) {
              "key"_a, "value"_a);
 
   modules.ops.def(
-      "nonzero",
-      [](const Tensor& x) {
-        return py::typing::Tuple<Tensor, py::ellipsis>(py::tuple(py::cast(nonzero(x))));
-      },
+      "unstack", [](const Tensor& x, std::int64_t axis) { return as_tuple(unstack(x, axis)); },
+      "A view of each position along an axis, which is dropped.", "x"_a, "axis"_a = 0);
+  modules.ops.def(
+      "nonzero", [](const Tensor& x) { return as_tuple(nonzero(x)); },
       "For each axis, the coordinates of the elements that are not zero, in row-major order.",
       "x"_a);
 });

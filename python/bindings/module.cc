@@ -2,6 +2,7 @@
 
 #include "bindings/binding.h"
 #include "bindings/declared_functions.h"
+#include "bindings/wrong_calls.h"
 #include "plait/version.h"
 
 namespace plait::python {
@@ -25,6 +26,7 @@ void bind_all(const py::module_& root) {
   bind_store_type(modules);
   bind_declared_functions(modules);
   for (const auto bind : bindings()) bind(modules);
+  shorten_errors_in(root);
 }
 
 }  // namespace

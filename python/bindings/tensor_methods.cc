@@ -64,21 +64,34 @@ void bind_properties() {
       }));
 }
 
-Tensor move_or_convert(const Tensor& x, const py::object& target, std::optional<DType> dtype) {
+Tensor move_or_convert(const Tensor& x, const py::object& target, std::optional<DType> dtype,
+                       bool /*non_blocking*/, bool copy, const py::object& memory_format) {
   Device device = x.device();
-  if (!target.is_none() && !load(target, device) && (dtype || !load(target, dtype.emplace()))) {
-    fail(ErrorKind::kType, "to: expected a device or a dtype; received {}",
+  if (is_tensor(target) && !dtype) {
+    device = unwrap(target).device();
+    dtype = unwrap(target).dtype();
+  } else if (!target.is_none() && !load(target, device) &&
+             (dtype || !load(target, dtype.emplace()))) {
+    fail(ErrorKind::kType, "to: expected a device, a dtype or a tensor; received {}",
          std::string(py::repr(target)));
   }
-  return x.to(device).astype(dtype.value_or(x.dtype()));
+  Tensor result = x.to(device).astype(dtype.value_or(x.dtype()));
+  if (!memory_format.is_none())
+    result = unwrap(to_python(result).attr("contiguous")(memory_format));
+  return copy && result.is(x) ? x.copy() : result;
 }
 
 void bind_methods() {
   def_method("item", &Tensor::scalar, "The value of a one-element tensor, as a Python number.");
   def_method(
       "to", move_or_convert,
-      "This tensor on another device, in another dtype, or both. It is itself if nothing changes.",
-      "device"_a = py::none(), "dtype"_a = py::none());
+      "This tensor on another device, in another dtype, or both. It is itself if nothing changes, "
+      "unless `copy` is set.\n\n"
+      "A dtype may be given alone, and another tensor stands for its device and dtype. Transfers "
+      "are "
+      "always queued and always safe to read, so `non_blocking` changes nothing.",
+      "device"_a = py::none(), "dtype"_a = py::none(), "non_blocking"_a = false, "copy"_a = false,
+      py::kw_only(), "memory_format"_a = py::none());
   def_method("set_data", &Tensor::set_data,
              "Makes this leaf hold the memory, dtype and device of `data`, which has its shape.",
              "data"_a);

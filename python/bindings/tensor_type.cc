@@ -23,9 +23,22 @@ PyObject* wrap(PyTypeObject* type, Tensor tensor) {
   return object;
 }
 
+/// `Tensor([1, 2])` and `Tensor(2, 3)` are PyTorch's other spellings of `FloatTensor`.
+PyObject* create_float_tensor(PyObject* arguments, PyObject* keywords) {
+  try {
+    return PyObject_Call(py::module_::import("plait").attr("FloatTensor").ptr(), arguments,
+                         keywords);
+  } catch (py::error_already_set& error) {
+    error.restore();
+    return nullptr;
+  }
+}
+
 /// Further arguments are left to a subclass's `__init__`.
-PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* /*keywords*/) {
+PyObject* create(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   if (PyTuple_GET_SIZE(arguments) == 0 || !is_tensor(PyTuple_GET_ITEM(arguments, 0))) {
+    if (type_object.ptr() == reinterpret_cast<PyObject*>(type))
+      return create_float_tensor(arguments, keywords);
     PyErr_Format(PyExc_TypeError, "%s takes a tensor; make one from data with plait.asarray",
                  type->tp_name);
     return nullptr;

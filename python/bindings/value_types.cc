@@ -77,6 +77,12 @@ void bind_dtype(Modules& modules) {
       .def_property_readonly(
           "is_floating_point", [](DTypeObject self) { return is_floating(self.dtype); },
           "False for bool and the integers.")
+      .def_property_readonly(
+          "is_signed", [](DTypeObject self) { return self.dtype != bool_ && self.dtype != uint8; },
+          "Whether it has negative values.")
+      .def_property_readonly(
+          "is_complex", [](DTypeObject /*self*/) { return false; },
+          "False, as every dtype is real.")
       .def("__repr__", [](DTypeObject self) { return "plait." + to_string(self.dtype); })
       // A name makes pickle and copy keep the one object for each dtype.
       .def("__reduce__", [](DTypeObject self) { return to_string(self.dtype); });
@@ -91,6 +97,10 @@ void bind_device(Modules& modules) {
   py::class_<DeviceObject>(modules.root, "Device",
                            "Where a tensor lives, such as 'cpu', 'cpu:1' or 'cuda:0'.")
       .def(py::init([](Device device) { return DeviceObject{device}; }), "name"_a)
+      .def(py::init([](const std::string& type, std::optional<std::int64_t> index) {
+             return DeviceObject{Device(index ? fmt::format("{}:{}", type, *index) : type)};
+           }),
+           "type"_a, "index"_a = py::none())
       .def_property_readonly(
           "type", [](DeviceObject self) { return to_string(self.device.type()); },
           "Such as 'cpu' or 'cuda'.")
@@ -101,7 +111,7 @@ void bind_device(Modules& modules) {
            [](DeviceObject self, const py::object& other) {
              try {
                Device device;
-               return load(other, device) && device == self.device;
+               return !PyLong_Check(other.ptr()) && load(other, device) && device == self.device;
              } catch (const Error&) {
                return false;
              }
@@ -116,7 +126,7 @@ void bind_device(Modules& modules) {
 
 void bind_free_dim(Modules& modules) {
   py::class_<FreeDim> type(
-      modules.root, "Dim", py::is_final(),
+      modules.root, "Dim", py::is_final(), py::dynamic_attr(),
       "A free length in a symbol's shape, such as `batch` or `2*length + 1`.\n\n"
       "It takes integer arithmetic. Using its value, or branching on it, raises.");
   free_dim_type = type;
@@ -220,6 +230,10 @@ bool load(py::handle object, DType& value) {
 bool load(py::handle object, Device& value) {
   if (py::isinstance<py::str>(object)) {
     value = Device(std::string(py::str(object)));
+    return true;
+  }
+  if (PyLong_CheckExact(object.ptr())) {
+    value = Device("cuda:" + std::string(py::str(object)));
     return true;
   }
   if (!py::isinstance<DeviceObject>(object)) return false;

@@ -1,15 +1,17 @@
 """Plait: a deep-learning framework with a C++ core.
 
-Tensors follow NumPy and the array API standard. `plait.nn` and `plait.optim` follow PyTorch.
+Its functions follow NumPy and the array API standard, and take PyTorch's spellings too. `plait.nn`
+and `plait.optim` follow PyTorch.
 """
 
+import importlib as _importlib
 import typing as _typing
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from plait import _C, _import_hints, _numpy_functions
+from plait import _C, _numpy_functions
 from plait import amp as amp
 from plait import autograd as autograd
 from plait import cuda as cuda
@@ -19,6 +21,7 @@ from plait import linalg as linalg
 from plait import nn as nn
 from plait import optim as optim
 from plait import sym as sym
+from plait import utils as utils
 from plait._arrays import broadcast_shapes as broadcast_shapes
 from plait._arrays import empty as empty
 from plait._arrays import empty_like as empty_like
@@ -50,6 +53,7 @@ from plait._compile.compiled import debug_print as debug_print
 from plait._compile.function import Compiled as Compiled
 from plait._extension import cmake_dir as cmake_dir
 from plait._extension import load_library as load_library
+from plait._generator import Generator as Generator
 from plait._graph import Graph as Graph
 from plait._inspection import NamespaceInfo as _NamespaceInfo
 from plait._inspection import can_cast as can_cast
@@ -60,21 +64,32 @@ from plait._inspection import result_type as result_type
 from plait._monitoring import Board as Board
 from plait._monitoring import detect_nan as detect_nan
 from plait._monitoring import profile as profile
+from plait._spellings import installing as _installing
+from plait._spellings.table import BUILT_IN_NAMES as _BUILT_IN_NAMES
 from plait._trace import trace as trace
 from plait.amp import autocast as autocast
 from plait.autograd import enable_grad as enable_grad
 from plait.autograd import grad as grad
+from plait.autograd import inference_mode as inference_mode
 from plait.autograd import no_grad as no_grad
+from plait.autograd import set_grad_enabled as set_grad_enabled
 
 __version__: str = _C.version
 __array_api_version__ = "2024.12"
 __array_namespace_info__ = _NamespaceInfo
 newaxis = None
 
-_import_hints.install()
+_installing.install()
 _numpy_functions.install()
 if _typing.TYPE_CHECKING:
     from plait import mxnet as mxnet
     from plait import onnx as onnx
 else:
-    __getattr__ = _import_hints.import_or_refuse
+
+    def __getattr__(name: str) -> object:
+        if name in _BUILT_IN_NAMES:
+            return _BUILT_IN_NAMES[name]
+        # These are slow to import, or need packages that are optional.
+        if name in ("mxnet", "onnx"):
+            return _importlib.import_module(f"plait.{name}")
+        raise AttributeError(f"module 'plait' has no attribute {name!r}")

@@ -33,6 +33,11 @@ class FloatInfo:
     smallest_normal: float
     dtype: DType
 
+    @property
+    def tiny(self) -> float:
+        """`smallest_normal`, as NumPy and PyTorch also call it."""
+        return self.smallest_normal
+
 
 @dataclass(frozen=True)
 class IntegerInfo:

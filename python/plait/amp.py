@@ -1,8 +1,9 @@
 """Mixed precision: `autocast`, and the loss scaling that float16 needs."""
 
 from collections.abc import Callable, Mapping
+from typing import Any, overload
 
-from plait._C import Device, DType, Tensor, bfloat16
+from plait._C import Device, DType, Tensor, bfloat16, cuda, float16, float32
 from plait._C import amp as native
 from plait._C.amp import autocast_dtype
 from plait._scopes import Scope
@@ -11,16 +12,38 @@ from plait.optim import Optimizer
 __all__ = ["GradScaler", "autocast", "autocast_dtype"]
 
 
+def _dtype_if_enabled(dtype: DType | str = bfloat16, enabled: bool = True) -> DType | str | None:
+    return dtype if enabled else None
+
+
+def _dtype_on_device(
+    device_type: str, dtype: DType | None = None, enabled: bool = True
+) -> DType | str | None:
+    on_gpu = Device(device_type).type == "cuda"
+    is_on = enabled and (not on_gpu or cuda.is_available()) and dtype is not float32
+    return _dtype_if_enabled(dtype or (float16 if on_gpu else bfloat16), is_on)
+
+
 class autocast(Scope):
     """Mixed precision on this thread, in a `with` block or as a decorator.
 
     Matrix products, convolutions and attention run in `dtype`, which is bfloat16 or float16. What
     needs range or precision runs in float32, and weights and their gradients stay as they are.
     `backward` follows the forward pass wherever it is called. `enabled=False` turns it off.
+
+    PyTorch's `autocast("cuda", dtype)` works too. It holds on every device, defaults to float16 for
+    "cuda", and is off if the machine has no device of that type.
     """
 
-    def __init__(self, dtype: DType | str = bfloat16, enabled: bool = True) -> None:
-        self._dtype = dtype if enabled else None
+    @overload
+    def __init__(self, dtype: DType | str = ..., enabled: bool = ...) -> None: ...
+    @overload
+    def __init__(
+        self, device_type: str, dtype: DType | None = ..., enabled: bool = ...
+    ) -> None: ...
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        has_device = "device_type" in kwargs or (args and args[0] in ("cpu", "cuda"))
+        self._dtype = (_dtype_on_device if has_device else _dtype_if_enabled)(*args, **kwargs)
 
     def _enter(self) -> Callable[[], object]:
         native.enter_autocast(self._dtype)

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from plait import _C
 from plait._C import Tensor
 from plait._C.ops import is_grad_enabled
 from plait._scopes import Scope
 
-__all__ = ["Function", "FunctionContext", "enable_grad", "grad", "no_grad"]
+__all__ = [
+    "Function",
+    "FunctionContext",
+    "Variable",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _set_recording(enabled: bool) -> Callable[[], object]:
@@ -20,21 +31,65 @@ def _set_recording(enabled: bool) -> Callable[[], object]:
     return restore
 
 
-class no_grad(Scope):
+class _GradMode(Scope):
+    _enabled: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # A decorator may be written without its parentheses.
+        return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
+
+    def _enter(self) -> Callable[[], object]:
+        return _set_recording(self._enabled)
+
+
+class no_grad(_GradMode):
     """Stops recording on this thread, in a `with` block or as the decorator `@no_grad()`.
 
     A decorated generator or coroutine does not record while it runs, and its caller still does.
     """
 
-    def _enter(self) -> Callable[[], object]:
-        return _set_recording(False)
+    _enabled = False
 
 
-class enable_grad(Scope):
+class enable_grad(_GradMode):
     """Records again inside `no_grad`, in a `with` block or as the decorator `@enable_grad()`."""
 
-    def _enter(self) -> Callable[[], object]:
-        return _set_recording(True)
+    _enabled = True
+
+
+class inference_mode(_GradMode):
+    """`no_grad`, or `enable_grad` if `mode` is False. Its results are ordinary tensors."""
+
+    def __init__(self, mode: bool = True) -> None:
+        self._enabled = not mode
+
+
+class set_grad_enabled(_GradMode):
+    """Starts or stops recording on this thread at once.
+
+    In a `with` block or as a decorator, it does so only for the block or the function.
+    """
+
+    def __init__(self, mode: bool) -> None:
+        self._enabled = bool(mode)
+        self._undo = [_set_recording(self._enabled)]
+
+    def _take_back(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def __enter__(self) -> None:
+        self._take_back()
+        super().__enter__()
+
+    def __call__(self, function: _Function) -> _Function:
+        self._take_back()
+        return super().__call__(function)
+
+
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """PyTorch's old spelling of `data.detach().requires_grad_(requires_grad)`."""
+    return data.detach().requires_grad_(requires_grad)
 
 
 def _as_list(values: Any) -> list[Any]:

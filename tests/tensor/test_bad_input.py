@@ -29,9 +29,6 @@ M = plait.ones((2, 3))
         (lambda: plait.arange(0, 1, 0), ValueError, "arange"),
         (lambda: plait.arange(3).__iadd__(0.5), TypeError, "float32 result .*int64"),
         (lambda: plait.broadcast_to(M, (2, 2, 3)).assign(0), ValueError, "share memory"),
-        (lambda: M.view(6), AttributeError, r"write x\.reshape"),
-        (lambda: plait.tensor(1), AttributeError, r"write plait\.asarray"),
-        (lambda: plait.Tensor([1, 2]), TypeError, "plait.asarray"),
     ],
 )
 def test_errors_name_the_cause(call, error, message):

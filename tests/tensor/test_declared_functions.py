@@ -74,30 +74,33 @@ def test_calls_leak_no_references():
     ("call", "message"),
     [
         (lambda: F.softmax(X), "softmax(input, dim) is missing the argument 'dim'"),
-        (lambda: F.relu(X, 1), "relu(input) takes at most 1 positional argument, but was given 2"),
         (
-            lambda: X.mean(0, True),
+            lambda: F.softsign(X, 1),
+            "softsign(input) takes at most 1 positional argument, but was given 2",
+        ),
+        (
+            lambda: X.mean(0, True, 1),
             "mean(axis=None, *, keepdims=False) takes at most 1 positional argument, but was "
-            "given 2",
+            "given 3",
         ),
         (lambda: F.relu(X, input=X), "relu(input) got two values for the argument 'input'"),
         (
-            lambda: F.softmax(X, axis=0),
-            "softmax(input, dim) got an unexpected keyword argument 'axis'",
+            lambda: F.softmax(X, along=0),
+            "softmax(input, dim) got an unexpected keyword argument 'along'",
         ),
-        (lambda: X.reshape(shape=4), "reshape(*shape) got an unexpected keyword argument 'shape'"),
+        (lambda: X.reshape(sizes=4), "reshape(*shape) got an unexpected keyword argument 'sizes'"),
         (lambda: F.relu(None), "relu: 'input' must be a Tensor, not None"),
         (lambda: F.linear(X, X, 0), "linear: 'bias' must be a Tensor or None, not int"),
-        (lambda: F.softmax(X, 0.5), "softmax: 'dim' must be an int of 64 bits, not float"),
+        (lambda: F.glu(X, 0.5), "glu: 'dim' must be an int of 64 bits, not float"),
         (lambda: F.softmax(X, 2**64), "softmax: 'dim' must be an int of 64 bits, not int"),
-        (lambda: plait.add(X, "1"), "add: 'x2' must be a Tensor or a number, not str"),
+        (lambda: plait.hypot(X, "1"), "hypot: 'x2' must be a Tensor or a number, not str"),
         (
             lambda: plait.stack([X, 1]),
             "stack: 'arrays' must be a sequence of Tensors, not a list of (Tensor, int)",
         ),
         (
             lambda: X.reshape(2, 2.0),
-            "reshape: 'shape' must be an int or a sequence of ints, not float",
+            "reshape: 'shape' must be an int or a sequence of ints, not a tuple of (int, float)",
         ),
         (lambda: plait.Tensor.copy(), "copy() is missing the argument 'x'"),
     ],

@@ -21,6 +21,8 @@ _Self = TypeVar("_Self", bound="Module")
 _Member = TypeVar("_Member")
 
 _DELETED: Any = object()
+# Plait never calls these methods, so a member may have the name of one, and hide it.
+_SHORTHANDS = ("cuda", "cpu", "half", "bfloat16", "float", "double")
 
 
 class IncompatibleKeys(NamedTuple):
@@ -146,14 +148,15 @@ class Module:
     def _check_new_member(self, name: str, registry: Mapping[str, object]) -> None:
         if not isinstance(name, str):
             raise TypeError(f"{type(self).__name__}: a name must be a str; received {name!r}")
-        if name not in registry and hasattr(self, name):
+        is_taken = name in vars(self) if name in _SHORTHANDS else hasattr(self, name)
+        if name not in registry and is_taken:
             raise KeyError(f"{type(self).__name__}: the name {name!r} is taken")
 
     def _store_member(self, name: str, value: Any, registry: dict[str, Any], kind: type) -> None:
         owner = type(self).__name__
         if not name or "." in name:
             raise KeyError(f"{owner}: a name must not be empty or hold a dot; received {name!r}")
-        if hasattr(Module, name):
+        if hasattr(Module, name) and name not in _SHORTHANDS:
             raise KeyError(f"{owner}: the name {name!r} is taken by Module itself")
         if value is not None and not isinstance(value, kind):
             raise TypeError(
@@ -294,13 +297,23 @@ class Module:
     # State
 
     def to(
-        self: _Self, device: Device | str | DType | None = None, dtype: DType | None = None
+        self: _Self,
+        device: Device | str | int | DType | Tensor | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        *,
+        memory_format: object = None,
     ) -> _Self:
         """Moves and converts parameters, gradients and buffers in place.
 
         Each stays the same object, so tied weights stay tied. Only floating tensors change their
-        dtype. A dtype may be given alone, in the place of `device`.
+        dtype. A dtype may be given alone, in the place of `device`, and a tensor stands for its
+        device and dtype. Layers choose their own layouts, so `memory_format` changes nothing.
         """
+        if isinstance(device, Tensor) and dtype is None:
+            dtype, device = device.dtype, device.device
+        if isinstance(device, int):
+            device = Device("cuda", device)
         if isinstance(device, str) and isinstance(getattr(_C, device, None), DType):
             device = getattr(_C, device)
         if not isinstance(device, Device | str | None):
@@ -311,6 +324,30 @@ class Module:
             device, dtype = None, device
         _C.convert_state([*self.named_parameters(), *self.named_buffers()], device, dtype)
         return self
+
+    def cuda(self: _Self, device: Device | str | int | None = None) -> _Self:
+        """`to("cuda")`, or to the given GPU."""
+        return self.to("cuda" if device is None else device)
+
+    def cpu(self: _Self) -> _Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def half(self: _Self) -> _Self:
+        """`to(plait.float16)`."""
+        return self.to(_C.float16)
+
+    def bfloat16(self: _Self) -> _Self:
+        """`to(plait.bfloat16)`."""
+        return self.to(_C.bfloat16)
+
+    def float(self: _Self) -> _Self:
+        """`to(plait.float32)`."""
+        return self.to(_C.float32)
+
+    def double(self: _Self) -> _Self:
+        """`to(plait.float64)`."""
+        return self.to(_C.float64)
 
     def _overrides(self, *methods: str) -> bool:
         return any(

@@ -34,7 +34,8 @@ T floor_quotient(T a, T b) {
   if (b == 0) return a / b;
   const T rest = std::fmod(a, b);
   const T quotient = std::round((a - rest) / b);
-  return rest != 0 && (rest < 0) != (b < 0) ? quotient - 1 : quotient;
+  if (rest != 0 && (rest < 0) != (b < 0)) return quotient - 1;
+  return quotient == 0 ? std::copysign(T{0}, a / b) : quotient;
 }
 
 std::int64_t wrap(std::uint64_t value) { return static_cast<std::int64_t>(value); }

@@ -183,8 +183,8 @@ Tensor flip(const Tensor& x, const Axes& axis) {
 }
 
 TensorList split_lengths(const Tensor& x, const Shape& lengths, std::int64_t axis) {
-  PLAIT_FUNCTION_IN(kNowhere, split_lengths, "split_lengths(x, lengths, axis=0)", "", x, lengths,
-                    axis);
+  PLAIT_FUNCTION_IN(kCore, split_lengths, "split_lengths(x, lengths, axis=0)",
+                    "Views of consecutive pieces of these lengths.", x, lengths, axis);
   const Outputs pieces = invoke(kSplit, {x}, SplitAttrs{axis_of("split", x, axis), lengths});
   for (const Tensor& piece : pieces) autograd::after_selection(piece, x, axis_of("split", x, axis));
   return {pieces.begin(), pieces.end()};
@@ -201,8 +201,6 @@ TensorList split(const Tensor& x, std::int64_t sections, std::int64_t axis) {
 }
 
 TensorList unstack(const Tensor& x, std::int64_t axis) {
-  PLAIT_COMPOSITE_IN(kPlait, unstack, "unstack(x, axis=0)",
-                     "A view of each position along an axis, which is dropped.");
   const int resolved = axis_of("unstack", x, axis);
   TensorList pieces = split_evenly(x, resolved, x.shape(resolved).value(), 1);
   for (Tensor& piece : pieces) {

@@ -26,7 +26,8 @@ __forceinline__ T floor_quotient(T a, T b) {
   if (b == 0) return a / b;
   const T rest = fmod(a, b);
   const T quotient = round((a - rest) / b);
-  return rest != 0 && (rest < 0) != (b < 0) ? quotient - 1 : quotient;
+  if (rest != 0 && (rest < 0) != (b < 0)) return quotient - 1;
+  return quotient == 0 ? copysign(T{0}, a / b) : quotient;
 }
 
 /// The denominator is at least 1, where the fast division is within 2 units in the last place.

@@ -1,0 +1,176 @@
+"""Elementwise functions, and in-place arithmetic."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+from plait._C import DType, Tensor, functional, ops
+from plait._C.spellings import shape_of
+from plait._inspection import result_type
+from plait._spellings.arguments import Operand
+from plait._spellings.in_place import overwrite
+
+Rounding = Literal["trunc", "floor"] | None
+
+
+def scaled(x: Operand, factor: Any) -> Any:
+    # A static function's float stays an input as long as nothing compares it.
+    return x if type(factor) is int and factor == 1 else x * factor
+
+
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    return ops.add(input, scaled(other, alpha))
+
+
+def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    input += scaled(other, alpha)
+    return input
+
+
+def subtract(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    return ops.subtract(input, scaled(other, alpha))
+
+
+def subtract_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    input -= scaled(other, alpha)
+    return input
+
+
+def rsub(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    return ops.subtract(other, scaled(input, alpha))
+
+
+def multiply(input: Operand, other: Operand) -> Tensor:
+    return ops.multiply(input, other)
+
+
+def multiply_(input: Tensor, other: Operand) -> Tensor:
+    input *= other
+    return input
+
+
+def divide(input: Operand, other: Operand, *, rounding_mode: Rounding = None) -> Tensor:
+    if rounding_mode is None:
+        return ops.divide(input, other)
+    if rounding_mode == "floor":
+        return ops.floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise ValueError(f"div: rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}")
+    if result_type(input, other).is_floating_point:
+        return ops.trunc(ops.divide(input, other))
+    return ops.floor_divide(input - fmod(input, other), other)
+
+
+def divide_(input: Tensor, other: Operand, *, rounding_mode: Rounding = None) -> Tensor:
+    if rounding_mode is None:
+        input /= other
+        return input
+    return overwrite(divide, input, other, rounding_mode=rounding_mode)
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    return ops.add(input, ops.multiply(scaled(tensor1, value), tensor2))
+
+
+def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    return overwrite(addcmul, input, tensor1, tensor2, value=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    return ops.add(input, ops.divide(scaled(tensor1, value), tensor2))
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder that has the sign of `input`."""
+    divisor: Any = abs(other)
+    negative, positive = -ops.remainder(-input, divisor), ops.remainder(input, divisor)
+    return ops.where(ops.less(input, 0), negative, positive)
+
+
+def frac(input: Tensor) -> Tensor:
+    return input - ops.trunc(input)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    if decimals == 0:
+        return ops.round(input)
+    scale = 10.0 ** abs(decimals)
+    return ops.round(input * scale) / scale if decimals > 0 else ops.round(input / scale) * scale
+
+
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1. NaN gives 0."""
+    return ops.where(ops.isnan(input), 0, ops.sign(input))
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    if min is None and max is None:
+        raise TypeError("clamp: needs min, max or both")
+    return ops.clip(input, min, max)
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    return ops.clip(input, min, None)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    return ops.clip(input, None, max)
+
+
+def exp2(input: Tensor) -> Tensor:
+    return ops.pow(2.0, input)
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    p = input if eps is None else ops.clip(input, eps, 1 - eps)
+    return ops.log(p / (1 - p))
+
+
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+    is_zero = ops.equal(input, 0) & ops.equal(other, other)
+    return input * ops.log(ops.where(is_zero, 1, other))
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    return input * (math.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    return input * (180 / math.pi)
+
+
+def isposinf(input: Tensor) -> Tensor:
+    return ops.equal(input, math.inf)
+
+
+def isneginf(input: Tensor) -> Tensor:
+    return ops.equal(input, -math.inf)
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have one shape and the same elements."""
+    return shape_of(input) == shape_of(other) and bool(ops.all(ops.equal(input, other)))
+
+
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    if input is None and other is None:
+        return ops.nonzero(condition)
+    return ops.where(condition, input, other)  # type: ignore[arg-type]
+
+
+def where_method(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    return ops.where(condition, input, other)
+
+
+def _along(function: Any, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    return function(input if dtype is None else input.astype(dtype), dim)  # type: ignore[no-any-return]
+
+
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    return _along(functional.softmax, input, dim, dtype)
+
+
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    return _along(functional.log_softmax, input, dim, dtype)

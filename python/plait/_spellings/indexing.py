@@ -1,0 +1,218 @@
+"""Reading and writing by indices and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from plait import _C
+from plait._C import Tensor, ops
+from plait._C.spellings import shape_of
+from plait._lengths import is_free, same
+from plait._spellings.arguments import Operand, axis_of
+
+
+def _covered(caller: str, x: Tensor, index: Tensor, but: int | None) -> tuple[slice, ...]:
+    """The part of `x` that `index` covers on all axes but one, since PyTorch's does not broadcast.
+
+    It is empty if that is all of `x`.
+    """
+    lengths, covered = shape_of(x), shape_of(index)
+    fits = len(lengths) == len(covered)
+    part = []
+    for axis, (length, used) in enumerate(zip(lengths, covered, strict=False)):
+        is_whole = axis == but or same(length, used)
+        part.append(slice(None) if is_whole else slice(used))
+        fits = fits and (is_whole or is_free(length) or is_free(used) or used < length)
+    if not fits:
+        raise ValueError(
+            f"{caller}: an index of shape {covered} must lie within the shape {lengths}"
+            + ("" if but is None else f", except along dim {but}")
+        )
+    return tuple(part) if any(each.stop is not None for each in part) else ()
+
+
+def _within(x: Tensor, part: tuple[slice, ...]) -> Tensor:
+    return x[part] if part else x
+
+
+def _like(value: Operand, x: Tensor) -> Operand:
+    """`value`, such that it does not promote the dtype of `x`."""
+    if isinstance(value, Tensor):
+        return value.to(x)
+    if x.dtype.is_floating_point:
+        return value
+    return bool(value) if x.dtype is _C.bool else int(value)
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    part = _covered("gather", input, index, axis_of(input, dim))
+    return ops.take_along_axis(_within(input, part), index, dim)
+
+
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return ops.take(input, ops.flatten(indices))
+    return ops.take_along_axis(input, indices, dim)
+
+
+def _scattered(write: Any, x: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
+    if isinstance(src, Tensor) and src.ndim > 0:
+        src = _within(src, _covered("scatter", src, index, None))
+    part = _covered("scatter", x, index, axis_of(x, dim))
+    written: Tensor = write(_within(x, part), index, _like(src, x), dim)
+    if not part:
+        return written
+    whole = x.copy()
+    whole[part] = written
+    return whole
+
+
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: float | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    source = value if src is None else src
+    if source is None:
+        raise TypeError("scatter: needs src or value")
+    if reduce not in (None, "add"):
+        raise ValueError(f"scatter: reduce is None or 'add', not {reduce!r}")
+    return _scattered(ops.scatter_add if reduce else ops.scatter, input, dim, index, source)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return _scattered(ops.scatter_add, input, dim, index, src)
+
+
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """Combines the values that go to each place, by "sum", "mean", "amax" or "amin"."""
+    if reduce not in ("sum", "mean", "amax", "amin"):
+        raise ValueError(f"scatter_reduce: reduce is sum, mean, amax or amin, not {reduce!r}")
+    src = _within(src, _covered("scatter_reduce", src, index, None))
+    # The elements that count: those of `input` that stay, and all of `src` or its winners.
+    stays = scatter(ops.ones_like(input, dtype=_C.bool), dim, index, include_self)
+    counts = ops.ones_like(src, dtype=_C.bool)
+    if reduce in ("amax", "amin"):
+        best = _scattered_extremes(
+            input.detach(), dim, index, src.detach(), reduce == "amax", stays
+        )
+        stays, counts = stays & (input == best), src == gather(best, dim, index)
+    total = scatter_add(ops.where(stays, input, 0), dim, index, ops.where(counts, src, 0))
+    if reduce == "sum":
+        return total
+    number = scatter_add(stays.astype(_C.int64), dim, index, counts)
+    if reduce == "mean":
+        return total / number if input.dtype.is_floating_point else total // number
+    if not input.dtype.is_floating_point:
+        return best
+    # This adds an exact zero, whose gradient tied winners share.
+    share = total / ops.maximum(number, 1)
+    return best + ops.where(ops.isfinite(share), share - share.detach(), 0)
+
+
+def _scattered_extremes(
+    x: Tensor, dim: int, index: Tensor, src: Tensor, largest: bool, stays: Tensor
+) -> Tensor:
+    # Of the values for one place the last wins, and NaN is sorted last.
+    mirrored = -src if src.dtype.is_floating_point else ~src
+    order = ops.argsort(src if largest else mirrored, dim)
+    best = scatter(x, dim, gather(index, dim, order), gather(src, dim, order))
+    return ops.where(stays, (ops.maximum if largest else ops.minimum)(best, x), best)
+
+
+def _along(x: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
+    if index.ndim > 1 or index.dtype.is_floating_point or index.dtype is _C.bool:
+        raise ValueError(
+            f"the index must be a vector of integers; received {index.dtype.name} {shape_of(index)}"
+        )
+    return (slice(None),) * axis_of(x, dim) + (ops.flatten(index),)
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    return ops.take(input, _along(input, dim, index)[-1], dim)
+
+
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    input[_along(input, dim, index)] = value
+    return input
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    return index_fill_(input.copy(), dim, index, value)
+
+
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return index_fill_(input, dim, index, source)
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return index_fill_(input.copy(), dim, index, source)
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    if not accumulate:
+        result = input.copy()
+        result[tuple(indices)] = values
+        return result
+    flat = ops.flatten(input)
+    everywhere = ops.arange(shape_of(flat)[0], device=input.device).reshape(shape_of(input))
+    places = everywhere[tuple(indices)]
+    added = ops.flatten(ops.broadcast_to(values, shape_of(places)))
+    return ops.scatter_add(flat, ops.flatten(places), added).reshape(shape_of(input))
+
+
+def _checked_mask(caller: str, mask: Tensor) -> Tensor:
+    if mask.dtype is not _C.bool:
+        raise TypeError(f"{caller}: the mask must hold bools, not {mask.dtype.name}")
+    return mask
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    return ops.where(_checked_mask("masked_fill", mask), _like(value, input), input)
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    x, chosen = ops.broadcast_arrays(input, _checked_mask("masked_select", mask))
+    return x[chosen]
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Puts the elements of `source`, in order, where the mask is true."""
+    x, chosen = ops.broadcast_arrays(input, _checked_mask("masked_scatter", mask))
+    # Place 0 is for the elements that are not chosen, so that `source` may be empty.
+    places = ops.cumulative_sum(ops.flatten(chosen)).reshape(shape_of(chosen)) * chosen
+    spare = ops.zeros(1, dtype=x.dtype, device=x.device)
+    return ops.where(chosen, ops.take(ops.concat([spare, ops.flatten(source)]), places), x)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    if input.ndim == 0:
+        return argwhere(input[None])[:, :0]
+    return ops.stack(ops.nonzero(input), 1)
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """A row of coordinates for each element that is not zero, or a tensor for each dimension."""
+    return ops.nonzero(input[None] if input.ndim == 0 else input) if as_tuple else argwhere(input)
+
+
+def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
+    if input.ndim != 2:
+        raise ValueError(f"fill_diagonal_: needs a matrix; received the shape {shape_of(input)}")
+    rows, columns = shape_of(input)
+    places = ops.arange(rows if same(rows, columns) else min(rows, columns), device=input.device)
+    input[places, places] = fill_value
+    return input
+
+
+def contains(input: Tensor, element: Operand) -> bool:
+    return bool(ops.any(ops.equal(input, element)))
