@@ -29,6 +29,14 @@ void check_signals() {
   if (holds_interpreter() && PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
+engine::HostLine running_line() {
+  PyFrameObject* frame = holds_interpreter() ? PyEval_GetFrame() : nullptr;
+  if (frame == nullptr) return {};
+  const auto code =
+      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  return {code.ptr(), PyFrame_GetLineNumber(frame)};
+}
+
 PyObject* exception_type(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::kValue:
@@ -66,7 +74,8 @@ void translate(std::exception_ptr exception) {
 void connect_interpreter() {
   engine::set_host_hooks({.release = release_interpreter,
                           .reacquire = reacquire_interpreter,
-                          .check_interrupt = check_signals});
+                          .check_interrupt = check_signals,
+                          .line = running_line});
   py::register_local_exception_translator(translate);
   py::module_::import("atexit").attr("register")(py::cpp_function(engine::shut_down));
 }

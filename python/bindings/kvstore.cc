@@ -5,6 +5,7 @@
 #include "bindings/binding.h"
 #include "engine/engine.h"
 #include "kvstore/store.h"
+#include "tensor/known_counts.h"
 
 namespace plait::python {
 
@@ -41,6 +42,9 @@ void bind_store_type(Modules& modules) {
              self.impl()->copy_from_first_rank(tensors, subject);
            });
   native.def("create", kvstore::create);
+  native.def("note_length_read", note_length_read);
+  native.def("note_job_total_read", note_job_total_read);
+  native.def("note_job_size_read", note_job_size_read);
   native.def("drain", [] { engine::engine().drain(); });
   native.def("abort", [](const std::string& deed) {
     if (kvstore::World* world = kvstore::World::joined()) world->abort(deed);

@@ -14,6 +14,7 @@
 #include "plait/ops/manipulation.h"
 #include "plait/symbol.h"
 #include "tensor/host_access.h"
+#include "tensor/known_counts.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::python {
@@ -193,6 +194,7 @@ Tensor tensor_from_data(py::handle data, std::optional<DType> dtype, Device devi
 py::object to_numpy(const Tensor& x) {
   const DType dtype = numpy_stand_in(x.dtype());
   auto snapshot = std::make_unique<Tensor>(host_snapshot(x, dtype));
+  note_elements_read(x);
   const Buffer buffer = snapshot->impl().buffer();
   const py::capsule owner(snapshot.release(),
                           [](void* tensor) { delete static_cast<Tensor*>(tensor); });

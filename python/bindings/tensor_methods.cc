@@ -7,7 +7,7 @@
 #include "core/fail.h"
 #include "plait/autograd.h"
 #include "plait/ops/manipulation.h"
-#include "tensor/provenance.h"
+#include "tensor/known_counts.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::python {
@@ -149,6 +149,7 @@ void bind_protocols() {
   });
   def_method("__iter__", [](const Tensor& x) -> py::typing::Iterator<Tensor> {
     first_length(x);
+    note_length_read(x);
     return py::iter(py::cast(unstack(x)));
   });
   def_method("__deepcopy__", [](const Tensor& x, const py::object& memo) {

@@ -90,6 +90,7 @@ class KVStore:
     @property
     def num_workers(self) -> int:
         """The number of ranks."""
+        native.note_job_size_read()
         return self._native.num_workers
 
     @property
@@ -188,7 +189,9 @@ class KVStore:
         parts = [x * (not is_integer), not is_integer]
         real, reals = self._native.sum(asarray(parts, float64)).tolist()
         integer = self._native.sum(asarray(x if is_integer else 0, int64)).item()
-        return real + integer if reals else integer
+        total = real + integer if reals else integer
+        native.note_job_total_read(total)
+        return total
 
     def set_count(self, count: Tensor | float) -> None:
         """Says how many things this rank's next losses are the mean of, until the next batch.
@@ -248,7 +251,7 @@ def share_from_first_rank(x: Tensor, subject: str, then: Callable[[], None]) -> 
 
 
 def _are_equal_on_ranks(store: KVStore, own: int) -> bool:
-    each = zeros(store.num_workers, dtype=int64)
+    each = zeros(store._native.num_workers, dtype=int64)
     each[store.rank] = own
     return set(store.sum(each).tolist()) == {own}
 
@@ -273,6 +276,6 @@ def create(name: str = "local") -> KVStore:
     if not isinstance(name, str):
         raise TypeError(f"kvstore.create: the type must be a string; received {name!r}")
     store = KVStore(native.create(name))
-    if store.num_workers > 1 and _Job.store is None:
+    if store._native.num_workers > 1 and _Job.store is None:
         _join(KVStore(native.create(name)))
     return store

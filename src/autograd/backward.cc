@@ -173,8 +173,7 @@ class BackwardPass {
         state.term = static_cast<int>(terms.size());
         terms.push_back((*node)->term.get());
       }
-      const bool encloses =
-          state.term >= 0 && (*node)->term->kind != autograd::LossTerm::Kind::kDivision;
+      const bool encloses = state.term >= 0 && !(*node)->term->is_scaling();
       if (!state.is_under_term && !encloses) continue;
       for (const Edge& edge : (*node)->inputs) {
         if (edge.node) states_[edge.node.get()].is_under_term = true;

@@ -36,6 +36,8 @@ void check_interrupt() {
   }
 }
 
+HostLine host_line() { return host_hooks.line != nullptr ? host_hooks.line() : HostLine(); }
+
 void wait_until(FunctionRef<bool()> attempt) {
   for (;;) {
     {

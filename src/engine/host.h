@@ -1,11 +1,20 @@
 #pragma once
 
 #include <chrono>
+#include <compare>
 
 #include "plait/function_ref.h"
 
 /// How the engine shares a thread with the language that hosts it.
 namespace plait::engine {
+
+/// A line of the host's program. Its function is null on a thread that the host is not running on.
+struct HostLine {
+  const void* function = nullptr;
+  int number = 0;
+
+  auto operator<=>(const HostLine&) const = default;
+};
 
 /// Python's interpreter lock and signal handling. Each hook does nothing on a thread that the
 /// interpreter is not running on.
@@ -15,6 +24,7 @@ struct HostHooks {
   void (*reacquire)(void*) = nullptr;
   /// Throws if the user has interrupted.
   void (*check_interrupt)() = nullptr;
+  HostLine (*line)() = nullptr;
 };
 /// Call it before any work is pushed.
 void set_host_hooks(HostHooks hooks);
@@ -42,6 +52,9 @@ class Uninterruptible {
 
 /// Throws if the user has interrupted.
 void check_interrupt();
+
+/// The line that is running.
+HostLine host_line();
 
 /// The longest that one attempt of `wait_until` should block.
 inline constexpr std::chrono::milliseconds kInterruptPeriod{20};

@@ -211,7 +211,8 @@ void BatchSampler::hand_out(const Epoch& epoch, std::int64_t batch, std::int64_t
   const auto [begin, end] = share_of(size);
   const auto own = std::make_shared<Batch>(Batch{.loader = progress_.get(),
                                                  .serial = progress_->hand_out(epoch.loop_, batch),
-                                                 .samples = end - begin});
+                                                 .samples = end - begin,
+                                                 .full_size = batch_size_});
   own->on_backward = [weak = std::weak_ptr<LoaderProgress>(progress_), loop = epoch.loop_, batch,
                       is_shared = is_shared()] {
     const std::shared_ptr<LoaderProgress> progress = weak.lock();

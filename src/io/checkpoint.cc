@@ -82,15 +82,6 @@ StateDict flat_state_of(const NamedObjects& objects) {
   return flat;
 }
 
-bool has_job_ended() {
-  try {
-    if (World::joined() != nullptr) World::join();
-  } catch (const Error&) {
-    return true;
-  }
-  return false;
-}
-
 /// For each tensor: its checksum, dtype and shape.
 json table_of(const StateDict& state) {
   json table = json::object();
@@ -266,7 +257,7 @@ void save_checkpoint(const std::filesystem::path& path, const NamedObjects& obje
     try {
       write(path, objects, /*together=*/world.job().size > 1);
     } catch (const Error&) {
-      if (!has_job_ended()) throw;
+      if (!world.has_ended()) throw;
       // The program saves as a matter of course, and a restart must find all ranks' state.
       const std::string own = fmt::format("{}.rank{}", path.string(), world.job().rank);
       write(own, objects, /*together=*/false);

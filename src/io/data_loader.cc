@@ -12,6 +12,7 @@
 #include "plait/data.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/generator.h"
+#include "tensor/known_counts.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 

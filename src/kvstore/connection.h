@@ -21,7 +21,7 @@ class Connection {
  public:
   /// Until a peer has proved that it has the token, no message of its may be longer than this.
   static constexpr std::size_t kMostFirstBytes = 1024;
-  static constexpr std::size_t kMostBytes = std::size_t{1} << 20;
+  static constexpr std::size_t kMostBytes = std::size_t{1} << 26;
 
   Connection(Socket socket, std::size_t most_bytes)
       : most_bytes(most_bytes), socket_(std::move(socket)) {}

@@ -140,17 +140,22 @@ class Line final : public Control {
   [[nodiscard]] std::string address() const override { return address_; }
 
   std::optional<std::string> agree(const std::string& description,
-                                   const std::optional<std::string>& failure) override {
+                                   const std::optional<std::string>& failure,
+                                   std::span<double> numbers) override {
     Lock lock(mutex_);
     Message message;
     wire::Proposal& proposal = *message.mutable_proposal();
     proposal.set_sequence(finished_);
     proposal.set_description(description.substr(0, kLongestText));
     proposal.set_failure(failure.value_or("").substr(0, kLongestText));
+    proposal.mutable_summands()->Add(numbers.begin(), numbers.end());
     connection_->send(message);
     wait(lock, [this] { return verdict_.has_value(); });
-    const std::string verdict = *std::exchange(verdict_, std::nullopt);
-    return verdict.empty() ? std::nullopt : std::optional(verdict);
+    const wire::Verdict verdict = *std::exchange(verdict_, std::nullopt);
+    if (!verdict.failure().empty()) return verdict.failure();
+    std::copy_n(verdict.sums().begin(), std::min<std::size_t>(numbers.size(), verdict.sums_size()),
+                numbers.begin());
+    return std::nullopt;
   }
 
   void finish() override {
@@ -174,6 +179,11 @@ class Line final : public Control {
     if (!board_.contains(key)) connection_->send(message);
     wait(lock, [&] { return board_.contains(key); });
     return board_[key];
+  }
+
+  [[nodiscard]] bool has_ended() const override {
+    const Lock lock(mutex_);
+    return cause_.has_value();
   }
 
   void throw_if_ended() const override {
@@ -264,7 +274,7 @@ class Line final : public Control {
   std::condition_variable changed_;
   std::optional<Connection> connection_;
   std::uint64_t finished_ = 0;
-  std::optional<std::string> verdict_;
+  std::optional<wire::Verdict> verdict_;
   std::map<std::string, std::string> board_;
   std::optional<std::string> cause_;
   std::jthread listener_;

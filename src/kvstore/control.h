@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "kvstore/job.h"
@@ -22,14 +23,17 @@ class Control {
   [[nodiscard]] virtual std::string address() const = 0;
 
   /// Waits until all ranks have reached their next collective. Returns the first rank's `failure`,
-  /// if any has one. `finish` must follow.
+  /// if any has one, and otherwise replaces `numbers` by their sums over the ranks. `finish` must
+  /// follow.
   virtual std::optional<std::string> agree(const std::string& description,
-                                           const std::optional<std::string>& failure) = 0;
+                                           const std::optional<std::string>& failure,
+                                           std::span<double> numbers) = 0;
   virtual void finish() = 0;
 
   virtual void post(const std::string& key, const std::string& value) = 0;
   virtual std::string fetch(const std::string& key) = 0;
 
+  [[nodiscard]] virtual bool has_ended() const = 0;
   virtual void throw_if_ended() const = 0;
   /// Ends the job for all, unless it ends by itself within `patience`. `deed` is what this rank
   /// did, such as "raised ValueError".

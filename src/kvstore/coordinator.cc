@@ -206,16 +206,19 @@ class Coordinator {
     }
     ranks_[number].proposal = proposal;
     if (proposals_ < job_.size || !cause_.empty()) return;
-    Message verdict;
-    verdict.set_verdict("");
+    Message message;
+    wire::Verdict& verdict = *message.mutable_verdict();
+    auto& sums = *verdict.mutable_sums();
     for (int rank = job_.size - 1; rank >= 0; --rank) {
-      const std::string failure =
-          std::exchange(ranks_[rank].proposal, std::nullopt).value_or(proposal).failure();
-      if (!failure.empty()) verdict.set_verdict(fmt::format("on {}: {}", name_of(rank), failure));
+      const auto own = std::exchange(ranks_[rank].proposal, std::nullopt).value_or(proposal);
+      if (!own.failure().empty())
+        verdict.set_failure(fmt::format("on {}: {}", name_of(rank), own.failure()));
+      sums.Resize(std::max(sums.size(), own.summands_size()), 0);
+      for (int i = 0; i < own.summands_size(); ++i) sums[i] += own.summands(i);
     }
     proposals_ = 0;
     ++agreed_;
-    tell_all(verdict);
+    tell_all(message);
   }
 
   void watch() {

@@ -10,6 +10,7 @@
 #include "kvstore/store.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
+#include "tensor/open_loops.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
@@ -100,6 +101,9 @@ void KVStore::barrier() const { store_->world.barrier(); }
 
 Tensor KVStore::sum(const Tensor& x) const {
   const Tensor total = store_->sum_over_ranks(x, "a metric");
+  Provenance& provenance = total.impl().provenance;
+  provenance = {.batches = provenance.batches ? provenance.batches : innermost_divided_batch(),
+                .has_job_total = true};
   return is_floating(x.dtype()) ? total.astype(x.dtype()) : total;
 }
 

@@ -90,8 +90,6 @@ void average_statistics(World& world, const TensorList& statistics, double share
 
 Tensor differentiable_sum_over_ranks(const Tensor& x, const std::string& subject) {
   Tensor total = summed(x, subject);
-  // Unlike this rank's own totals, it is no reason to weight a loss differently.
-  total.impl().provenance = {};
   if (!is_grad_enabled() || !x.requires_grad()) return total;
   autograd::Edges edges = {autograd::edge_of(x)};
   const auto node = autograd::make_node<SumOverRanks>(subject);

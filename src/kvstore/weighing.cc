@@ -16,101 +16,154 @@ namespace plait::kvstore {
 namespace {
 
 using autograd::LossTerm;
+using Kind = LossTerm::Kind;
+using Number = LossTerm::Number;
 
-/// All ranks must send as many numbers, whatever terms they have. A loss with more means than fit
-/// counts as a mean over the samples.
-constexpr std::size_t kMostMeans = 100;
-constexpr std::size_t kMostDivisions = 32;
+/// The tensor that is exchanged has these first, and then each term's count, which becomes its
+/// factor.
+enum Place : std::uint8_t { kRankWeight, kFirstTerm };
 
-/// One number from each rank that has samples.
+/// One number from each rank that has a say.
 struct Tally {
+  double ranks;
   double sum;
   double squares;
 
-  static Tally of(double own) { return {own, own * own}; }
-  [[nodiscard]] bool is_alike_on(double ranks) const {
+  static Tally of(double own) { return {1, own, own * own}; }
+  [[nodiscard]] bool is_alike() const {
     return std::abs(ranks * squares - sum * sum) <= 1e-12 * sum * sum;
   }
 };
 
-/// The ranks add up their counts in this form. Each then turns its own into factors, in place.
-struct Message {
-  std::array<double, kMostMeans> means;
-  std::array<double, kMostDivisions> divisors;
-  /// On the way out, 1. Afterwards, the rank's weight.
-  double of_rank;
-  double of_sums;
-  /// Each is over the ranks that have samples in that term.
-  struct Evidence {
-    double ranks;
-    double squared_divisors;
-    Tally samples;
-    /// The ranks that take it for a count, and for one if the shares are even.
-    double counts;
-    double likely_counts;
-  };
-  std::array<Evidence, kMostDivisions> evidence;
-  Tally mean_terms;
-  Tally division_terms;
+/// What the ranks add up for the nth mean and the nth scaling of their losses.
+struct Row {
+  double mean_count;
+  Tally number;
+  Tally samples;
+  /// The ranks that guess at least this.
+  double undecidable;
+  double likely_counts;
+  double counts;
 };
 
-constexpr std::int64_t place_of(std::size_t offset) {
-  return static_cast<std::int64_t>(offset / sizeof(double));
+struct Header {
+  Tally means;
+  Tally scalings;
+};
+
+template <class T>
+constexpr std::size_t kNumbersIn = sizeof(T) / sizeof(double);
+
+/// A message is a header and then rows, all of doubles.
+template <class Numbers>
+auto& header_of(Numbers& numbers) {
+  using T = std::conditional_t<std::is_const_v<std::remove_reference_t<decltype(numbers[0])>>,
+                               const Header, Header>;
+  return *reinterpret_cast<T*>(numbers.data());
 }
 
-/// What a rank knows of its loss without reading a tensor.
-struct Terms {
+template <class Numbers>
+auto& row_of(Numbers& numbers, std::size_t row) {
+  using T = std::conditional_t<std::is_const_v<std::remove_reference_t<decltype(numbers[0])>>,
+                               const Row, Row>;
+  return reinterpret_cast<T*>(numbers.data() + kNumbersIn<Header>)[row];
+}
+
+/// What a rank knows of a term without reading a tensor.
+struct Term {
+  Kind kind;
+  Number guess;
+  std::int64_t samples;
+  /// Its line, and its place among the means or among the scalings.
+  Weighing::Site site;
+};
+
+double part(double count, double total) { return count != 0 ? count / total : 0; }
+
+/// One pass's comparison. It runs on the lane of the collectives, which alone uses `records`.
+struct Comparison {
   double share;
-  std::size_t means = 0;
-  std::vector<std::pair<LossTerm::Divisor, std::int64_t>> divisors = {};
-};
+  std::vector<Term> terms;
+  std::size_t means;
+  std::size_t scalings;
+  std::map<Weighing::Site, Weighing::Record>* records;
 
-void complete(Message& message, const Terms& terms) {
-  message.of_rank = 1;
-  message.mean_terms = Tally::of(static_cast<double>(terms.means));
-  message.division_terms = Tally::of(static_cast<double>(terms.divisors.size()));
-  for (std::size_t i = 0; i < std::min(terms.divisors.size(), kMostDivisions); ++i) {
-    const auto [guess, samples] = terms.divisors[i];
-    if (samples == 0) {
-      message.divisors[i] = 0;
-      continue;
+  [[nodiscard]] Number informed_guess(const Term& term, double number) const {
+    const auto found = records->find(term.site);
+    if (found == records->end() || term.guess == Number::kCount) return term.guess;
+    if (found->second.constant == number) return Number::kConstant;
+    return found->second.has_differed ? Number::kCount : term.guess;
+  }
+
+  [[nodiscard]] std::vector<double> offer(const Buffer& buffer) const {
+    std::vector<double> own(kNumbersIn<Header> + std::max(means, scalings) * kNumbersIn<Row>);
+    if (share == 0) return own;
+    header_of(own) = {Tally::of(static_cast<double>(means)),
+                      Tally::of(static_cast<double>(scalings))};
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      const Term& term = terms[i];
+      const double count = buffer.data<double>()[kFirstTerm + i];
+      if (term.kind == Kind::kMean) row_of(own, term.site.second).mean_count = count;
+      if (term.kind == Kind::kMean || term.kind == Kind::kSum || term.samples == 0) continue;
+      const Number guess = informed_guess(term, count);
+      Row& row = row_of(own, term.site.second);
+      row.number = Tally::of(count);
+      row.samples = Tally::of(static_cast<double>(term.samples));
+      row.undecidable = guess >= Number::kUndecidable ? 1 : 0;
+      row.likely_counts = guess >= Number::kCountIfSharesAreEven ? 1 : 0;
+      row.counts = guess == Number::kCount ? 1 : 0;
     }
-    message.evidence[i] = {.ranks = 1,
-                           .squared_divisors = message.divisors[i] * message.divisors[i],
-                           .samples = Tally::of(static_cast<double>(samples)),
-                           .counts = guess == LossTerm::Divisor::kCount ? 1.0 : 0.0,
-                           .likely_counts = guess != LossTerm::Divisor::kConstant ? 1.0 : 0.0};
+    return own;
   }
-}
 
-void exchange_counts(Transport& transport, const Buffer& buffer, const Terms& terms) {
-  Message& message = *buffer.data<Message>();
-  const double share = terms.share;
-  share > 0 ? complete(message, terms) : static_cast<void>(message = {});
-  const Message own = message;
-  transport.all_reduce({&buffer, 1});
-
-  const double ranks = message.of_rank;
-  const auto part = [](double count, double total) { return count != 0 ? count / total : 0; };
-  // With different numbers of terms, there is no telling which belong together.
-  const bool means_match = message.mean_terms.is_alike_on(ranks) && terms.means <= kMostMeans;
-  for (std::size_t i = 0; i < kMostMeans; ++i)
-    message.means[i] = means_match ? part(part(own.means[i], message.means[i]), share) : 1;
-  const bool divisions_match =
-      message.division_terms.is_alike_on(ranks) && terms.divisors.size() <= kMostDivisions;
-  for (std::size_t i = 0; i < kMostDivisions; ++i) {
-    const auto [voters, squares, samples, counts, likely_counts] = message.evidence[i];
-    const bool is_count = !Tally{message.divisors[i], squares}.is_alike_on(voters) ||
-                          counts == voters ||
-                          (likely_counts == voters && samples.is_alike_on(voters));
-    const double matched = is_count ? part(own.divisors[i], message.divisors[i]) : 1;
-    message.divisors[i] = divisions_match                      ? matched
-                          : own.evidence[i].likely_counts != 0 ? share
-                                                               : 1;
+  void take(const Buffer& buffer, std::span<const double> sums) const {
+    double* factors = buffer.data<double>();
+    factors[kRankWeight] = share;
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      double& factor = factors[kFirstTerm + i];
+      factor = share > 0 ? factor_of(terms[i], factor, sums) : 0;
+    }
   }
-  message.of_rank = share;
-  message.of_sums = share > 0 ? 1 / share : 0;
-}
+
+  /// With different numbers of terms on the ranks, there is no telling which belong together.
+  [[nodiscard]] double factor_of(const Term& term, double count,
+                                 std::span<const double> sums) const {
+    if (term.kind == Kind::kSum) return 1 / share;
+    const Row& row = row_of(sums, term.site.second);
+    if (term.kind == Kind::kMean)
+      return header_of(sums).means.is_alike() ? part(count, row.mean_count) / share : 1;
+    double ratio = term.guess >= Number::kCountIfSharesAreEven ? share : 1;
+    if (header_of(sums).scalings.is_alike())
+      ratio = is_count(term, count, row) ? part(term.samples > 0 ? count : 0, row.number.sum) : 1;
+    return term.kind == Kind::kDivision ? ratio : part(ratio != 0 ? 1 : 0, ratio);
+  }
+
+  [[nodiscard]] bool is_count(const Term& term, double own, const Row& row) const {
+    const double ranks = row.number.ranks;
+    // C++ does not say where it is.
+    Weighing::Record unkept;
+    Weighing::Record& record = term.site.first.function != nullptr ? (*records)[term.site] : unkept;
+    if (!row.number.is_alike()) {
+      // A factor may differ for other reasons, as when it was drawn.
+      if (term.kind == Kind::kMultiplication && row.likely_counts < ranks) return false;
+      record.has_differed = true;
+      return true;
+    }
+    if (row.counts == ranks) return true;
+    const bool are_even = row.samples.is_alike();
+    if (are_even && row.likely_counts < ranks && row.undecidable == ranks) {
+      fail(
+          ErrorKind::kValue,
+          "line {} divides a sum by {:g}, which could be the size of the whole batch, or {:g} "
+          "times this rank's share of it; write `/ len(x)` for the first and `/ len(x) / {:g}` for "
+          "the second, which gives one process's gradient on any number of ranks",
+          term.site.first.number, row.number.sum / ranks, ranks, ranks);
+    }
+    if (are_even && row.likely_counts == ranks) return true;
+    if (term.samples > 0) record.constant = own;
+    return false;
+  }
+};
 
 }  // namespace
 
@@ -138,33 +191,37 @@ autograd::PassWeights Weighing::weigh(const Provenance& loss,
     return weights;
   }
 
+  if (loss.is_weighted_by_hand()) {
+    weights.of_rank = full({}, 1.0 / world_.job().size, {.dtype = float64});
+    return weights;
+  }
+
   const bool compares = pass == Pass::kAlone || (is_known && !loss.is_part);
   if (!compares && pass == Pass::kAccumulates) {
     weights.of_rank = full({}, share, {.dtype = float64});
     return weights;
   }
-  const Tensor exchanged = zeros({place_of(sizeof(Message))}, {.dtype = float64});
-  std::vector<std::int64_t> places;
-  Terms own = {.share = share};
-  for (const LossTerm* term : compares ? terms : std::vector<const LossTerm*>()) {
-    std::size_t offset = offsetof(Message, of_sums);
-    if (term->kind == LossTerm::Kind::kMean) {
-      offset = offsetof(Message, means) + std::min(own.means++, kMostMeans - 1) * sizeof(double);
-    } else if (term->kind == LossTerm::Kind::kDivision) {
-      offset = offsetof(Message, divisors) +
-               std::min(own.divisors.size(), kMostDivisions - 1) * sizeof(double);
-      own.divisors.emplace_back(term->divisor, term->samples);
-    }
-    places.push_back(place_of(offset));
-    if (term->count.defined()) select(exchanged, 0, places.back()).assign(term->count.to(Device()));
+  const Tensor exchanged = zeros({kFirstTerm + std::ssize(terms)}, {.dtype = float64});
+  const auto place = [&](std::size_t i) {
+    return select(exchanged, 0, kFirstTerm + static_cast<std::int64_t>(i));
+  };
+  Comparison own = {share, {}, 0, 0, &records_};
+  // A statistic that went back into the samples is no term, and nothing encloses it here.
+  const bool has_terms = compares && !loss.is_spread;
+  for (std::size_t i = 0; has_terms && i < terms.size(); ++i) {
+    const LossTerm& term = *terms[i];
+    const std::size_t row = term.kind == Kind::kMean ? own.means++
+                            : term.is_scaling()      ? own.scalings++
+                                                     : 0;
+    own.terms.push_back({term.kind, term.guess, term.samples, {term.line, row}});
+    if (term.count.defined()) place(i).assign(term.count.to(Device()));
   }
-  world_.push(
-      "weighing", exchanged, [batches = weights.batches] { return "the loss" + batches; },
-      [own](Transport& transport, const Buffer& buffer) {
-        exchange_counts(transport, buffer, own);
-      });
-  weights.of_rank = select(exchanged, 0, place_of(offsetof(Message, of_rank)));
-  for (const std::int64_t place : places) weights.of_terms.push_back(select(exchanged, 0, place));
+  const auto comparison = std::make_shared<const Comparison>(std::move(own));
+  world_.add_up("weighing", exchanged, [batches = weights.batches] { return "the loss" + batches; },
+                {std::bind_front(&Comparison::offer, comparison),
+                 std::bind_front(&Comparison::take, comparison)});
+  weights.of_rank = select(exchanged, 0, kRankWeight);
+  for (std::size_t i = 0; i < comparison->terms.size(); ++i) weights.of_terms.push_back(place(i));
   return weights;
 }
 

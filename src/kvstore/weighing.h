@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <thread>
 
 #include "autograd/gradient_sync.h"
+#include "engine/host.h"
 
 namespace plait::kvstore {
 
@@ -14,6 +16,14 @@ class Weighing {
  public:
   explicit Weighing(World& world) : world_(world) {}
 
+  /// Where a loss is scaled by a number: a line, and the place among the loss's scalings.
+  using Site = std::pair<engine::HostLine, std::size_t>;
+  /// What earlier passes have shown of a site. A count can equal another rank's by chance, and a
+  /// constant can equal the count.
+  struct Record {
+    bool has_differed = false;
+    std::optional<double> constant;
+  };
   enum class Pass : std::uint8_t { kAlone, kAccumulates, kEndsAccumulation };
 
   /// It compares the terms' counts, so every rank must call it. While gradients accumulate, ranks
@@ -35,6 +45,7 @@ class Weighing {
   Tensor given_weight_;
   std::atomic<std::thread::id> given_by_;
   double last_share_ = 1;
+  std::map<Site, Record> records_;
 };
 
 }  // namespace plait::kvstore

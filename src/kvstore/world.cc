@@ -40,17 +40,19 @@ void divide_threads(const Job& job) {
 /// A collective between ranks: the agreement, and then the transport's call.
 class World::Exchange final : public Collective {
  public:
-  Exchange(World& world, std::string_view name, const Tensor& x, Subject subject, Move move)
+  Exchange(World& world, std::string_view name, const Tensor& x, Subject subject, Move move,
+           SmallSum sum = {})
       : Collective(name, world.lane_),
         world_(world),
         transport_(move ? &world.transport_for(x.device()) : nullptr),
         type_(fmt::format("{} {} on {}", x.dtype(), x.shape(), to_string(x.device().type()))),
         subject_(std::move(subject)),
-        move_(std::move(move)) {}
+        move_(std::move(move)),
+        sum_(std::move(sum)) {}
 
   [[nodiscard]] std::string describe() const override {
-    std::string text =
-        move_ ? fmt::format("{} of {}, {}", name, subject_(), type_) : std::string(name);
+    std::string text = subject_ ? fmt::format("{} of {}", name, subject_()) : std::string(name);
+    if (move_) text += ", " + type_;
     naming_errors(name, [this] { world_.throw_if_ended(); });
     return text;
   }
@@ -58,8 +60,11 @@ class World::Exchange final : public Collective {
   void run(const Call& call) const override {
     Control& control = *world_.control_;
     std::optional<std::string> failure;
-    world_.noting_end([&] { failure = control.agree(call.description, call.failure); });
+    std::vector<double> sums;
+    if (sum_.offer && !call.failure) sums = sum_.offer(call.buffers[0]);
+    world_.noting_end([&] { failure = control.agree(call.description, call.failure, sums); });
     try {
+      if (!failure && sum_.take) sum_.take(call.buffers[0], sums);
       if (!failure && move_ && call.buffers[0].numel() > 0) move_(*transport_, call.buffers[0]);
     } catch (const std::exception& error) {
       // The likely cause is another rank's death, which the coordinator is about to name.
@@ -77,13 +82,14 @@ class World::Exchange final : public Collective {
   std::string type_;
   Subject subject_;
   Move move_;
+  SmallSum sum_;
 };
 
 World::World(Job job) : job_(std::move(job)), process_(getpid()), lane_("communication") {
   if (job_.size == 1) return;
   control_ = Control::join(job_, [this] { stop_transports(); });
   divide_threads(job_);
-  become_one_of_several(job_.rank);
+  become_one_of_several(job_.rank, job_.size);
 }
 
 World& World::join() {
@@ -144,6 +150,8 @@ void World::throw_if_ended() const {
   noting_end([this] { control_->throw_if_ended(); });
 }
 
+bool World::has_ended() const { return control_ && getpid() == process_ && control_->has_ended(); }
+
 void World::noting_end(FunctionRef<void()> throws_at_end) const {
   try {
     throws_at_end();
@@ -157,6 +165,13 @@ void World::push(std::string_view name, const Tensor& x, Subject subject, Move m
   if (!control_) return;
   naming_errors(name, [this] { throw_if_ended(); });
   communicate(std::make_shared<Exchange>(*this, name, x, std::move(subject), std::move(move)), {x});
+}
+
+void World::add_up(std::string_view name, const Tensor& x, Subject subject, SmallSum sum) {
+  if (!control_) return;
+  naming_errors(name, [this] { throw_if_ended(); });
+  communicate(
+      std::make_shared<Exchange>(*this, name, x, std::move(subject), Move(), std::move(sum)), {x});
 }
 
 void World::all_reduce(const Tensor& x, Subject subject) {

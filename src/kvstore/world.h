@@ -50,6 +50,13 @@ class World {
   /// Any other collective. `move` does its work once the ranks have agreed.
   using Move = std::function<void(Transport& transport, const Buffer& buffer)>;
   void push(std::string_view name, const Tensor& x, Subject subject, Move move);
+  /// Adds up a few numbers in one round trip. `offer` returns this rank's, and `take` gets their
+  /// sums, in which a shorter list counts as zeros. Both work on `x`, which is on the CPU.
+  struct SmallSum {
+    std::function<std::vector<double>(const Buffer& buffer)> offer;
+    std::function<void(const Buffer& buffer, std::span<const double> sums)> take;
+  };
+  void add_up(std::string_view name, const Tensor& x, Subject subject, SmallSum sum);
   /// Each rank's text, by rank. It waits.
   std::vector<std::string> gather_texts(const std::string& own, const std::string& subject);
   /// Returns once every rank has called it, and this one's earlier collectives have run.
@@ -64,6 +71,7 @@ class World {
 
   /// True once a collective has failed, or been refused, because the job has ended.
   [[nodiscard]] bool has_raised_its_end() const { return has_raised_its_end_; }
+  [[nodiscard]] bool has_ended() const;
 
   /// Ends the job for all. `deed` is what this rank did.
   void abort(const std::string& deed);

@@ -27,7 +27,9 @@ Tensor batch_norm_over_ranks(const Tensor& input, const RunningStatistics& runni
     }
   }
   const AutocastMode full_precision(std::nullopt);
-  const Tensor x = input.astype(promote_types(input.dtype(), float32));
+  // Its sums are no terms of the loss, so it works on a view that belongs to no batch.
+  const Tensor x = slice(input.astype(promote_types(input.dtype(), float32)), 1, {});
+  x.impl().provenance = {};
   Ints other_axes = Axes().resolve(x.ndim());
   other_axes.erase(other_axes.begin() + 1);
   Shape along_channels(x.ndim() - 1, 1);
@@ -60,7 +62,9 @@ Tensor batch_norm_over_ranks(const Tensor& input, const RunningStatistics& runni
   }
   const Tensor scale = weight.defined() ? weight * rsqrt(variance + eps) : rsqrt(variance + eps);
   const Tensor scaled = (x - spread(mean)) * spread(scale);
-  return (bias.defined() ? scaled + spread(bias) : scaled).astype(input.dtype());
+  Tensor result = (bias.defined() ? scaled + spread(bias) : scaled).astype(input.dtype());
+  result.impl().provenance = input.impl().provenance;
+  return result;
 }
 
 }  // namespace plait::nn

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kAlone = -1;
 std::atomic<int> own_rank = kAlone;
+std::atomic<int> rank_count = 1;
 const int kForkRegistered = pthread_atfork(nullptr, nullptr, [] { own_rank = kAlone; });
 
 class CollectiveOperation final : public engine::Operation {
@@ -51,7 +52,12 @@ class CollectiveOperation final : public engine::Operation {
 
 bool has_other_ranks() { return own_rank != kAlone; }
 int rank_in_job() { return has_other_ranks() ? own_rank.load() : 0; }
-void become_one_of_several(int rank) { own_rank = rank; }
+int ranks_in_job() { return has_other_ranks() ? rank_count.load() : 1; }
+
+void become_one_of_several(int rank, int ranks) {
+  rank_count = ranks;
+  own_rank = rank;
+}
 
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands) {
   if (sym::wants_node(operands)) {

@@ -52,7 +52,9 @@ class Collective {
 bool has_other_ranks();
 /// 0 if it is not, as in a child that a rank has forked.
 int rank_in_job();
-void become_one_of_several(int rank);
+/// 1 if it is not.
+int ranks_in_job();
+void become_one_of_several(int rank, int ranks);
 
 /// Pushes it, or adds it to this thread's trace. The operands are dense, and untracked.
 void communicate(const std::shared_ptr<const Collective>& collective, const TensorList& operands);

@@ -8,6 +8,7 @@
 #include "plait/autograd.h"
 #include "tensor/copy.h"
 #include "tensor/deferred.h"
+#include "tensor/known_counts.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
 
@@ -49,6 +50,7 @@ Tensor make_on_host(const Shape& shape, DType dtype, FunctionRef<void(std::byte*
 void share_outside(const Tensor& x) {
   refuse_while_tracing("sharing a tensor with another library", "return it, and share the result");
   require_memory(x.impl().storage);
+  note_elements_read(x);
   Storage& storage = *x.impl().storage;
   storage.is_shared_outside = true;
   engine::engine().wait(storage.var);
@@ -61,12 +63,12 @@ Scalar Tensor::scalar() const {
          describe(*this));
   }
   const Scalar value = load_scalar(host_snapshot(*this, dtype()).impl().storage->data(), dtype());
-  if (impl().provenance.has_total && !requires_grad()) note_total_read(*this, value.as<double>());
+  note_value_read(*this, value.as<double>());
   return value;
 }
 
 void Tensor::copy_to_host(void* destination, DType as_dtype) const {
-  if (ndim() > 0) note_length_read(*this);
+  note_elements_read(*this);
   const Tensor snapshot = host_snapshot(*this, as_dtype);
   const Storage& storage = *snapshot.impl().storage;
   std::copy_n(storage.data(), storage.bytes(), static_cast<std::byte*>(destination));

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "plait/ops/creation.h"
+#include "plait/ops/elementwise.h"
 #include "tensor/collective.h"
+#include "tensor/known_counts.h"
 #include "tensor/tape.h"
 #include "tensor/tensor_impl.h"
 
@@ -22,8 +24,19 @@ Tensor as_count(const Operand& count) {
   return alias(count.tensor(), {{}, {}, count.tensor().impl().geometry.offset});
 }
 
+std::shared_ptr<const Count> count_of(const Operand& count) {
+  return std::make_shared<Count>(count.is_tensor() ? Count{.tensor = as_count(count)}
+                                                   : Count{.number = count.scalar().as<double>()});
+}
+
+/// `result` is the mean of `count` things, or with no count their sum.
 void mark(const Tensor& result, const Operand* count) {
-  (count != nullptr ? provenance(result).has_mean : provenance(result).has_total) = true;
+  Provenance& own = provenance(result);
+  own.has_mean = count != nullptr;
+  own.has_total = count == nullptr;
+  own.is_spread = false;
+  own.count = count != nullptr && !count->is_tensor() ? count_of(*count) : nullptr;
+  note_term_made(result);
   if (!result.impl().tracked) return;
   tape().mark_term(result, count != nullptr ? LossTerm{LossTerm::Kind::kMean, as_count(*count)}
                                             : LossTerm{LossTerm::Kind::kSum});
@@ -32,6 +45,102 @@ void mark(const Tensor& result, const Operand* count) {
 /// True for one number that a sum over this rank's samples has gone into.
 bool is_total(const Tensor& x) {
   return is_of_divided_batch(x) && provenance(x).has_total && x.size() == 1;
+}
+
+/// True if `result`, a reduction of `x`, no longer has a value for each sample.
+bool combines_samples(const Tensor& result, const Tensor& x, bool includes_first_axis) {
+  if (!is_of_divided_batch(x) || !includes_first_axis) return false;
+  if (provenance(x).is_reduced() && !provenance(x).is_spread) return false;
+  const auto is_samples = [&](const auto& batch) { return x.shape(0) == batch->samples; };
+  return result.ndim() == 0 || std::ranges::any_of(*provenance(x).batches, is_samples);
+}
+
+std::int64_t samples_of(const Tensor& x) {
+  std::int64_t samples = 0;
+  for (const auto& batch : *provenance(x).batches) samples += batch->samples;
+  return samples;
+}
+
+/// Notes in `result` what it means that it was multiplied or divided by `number`.
+void note_job_numbers(const Tensor& result, double number) {
+  const auto ranks = static_cast<double>(ranks_in_job());
+  const bool is_mean_total = is_job_total(result, number * ranks) &&
+                             likeness_to_own_counts(result, number) == Likeness::kNone;
+  Provenance& own = provenance(result);
+  own.has_job_total = own.has_job_total || is_mean_total || is_job_total(result, number);
+  own.has_job_size = own.has_job_size || is_mean_total || number == ranks;
+}
+
+LossTerm::Number guess_for(Likeness likeness) {
+  switch (likeness) {
+    case Likeness::kNone:
+      return LossTerm::Number::kConstant;
+    case Likeness::kBatchSize:
+      return LossTerm::Number::kUndecidable;
+    case Likeness::kTotal:
+      return LossTerm::Number::kCount;
+    default:
+      return LossTerm::Number::kCountIfSharesAreEven;
+  }
+}
+
+void mark_scaling(const Tensor& result, LossTerm::Kind kind, const Operand& number,
+                  LossTerm::Number guess) {
+  note_term_made(result);
+  if (!result.impl().tracked) return;
+  tape().mark_term(result,
+                   {kind, as_count(number), guess, samples_of(result), engine::host_line()});
+}
+
+void divide_by_tensor(const Tensor& result, const Tensor& divisor) {
+  using Number = LossTerm::Number;
+  Provenance& own = provenance(result);
+  const Provenance& below = provenance(divisor);
+  if (own.is_spread || !own.is_reduced()) {
+    if (is_total(divisor) && !divisor.requires_grad()) own.count = count_of(divisor);
+  } else if (is_total(result)) {
+    const bool may_be_length = !divisor.requires_grad() && !own.has_mean && !below.has_job_total;
+    const Number guess = is_total(divisor) ? Number::kCount
+                         : may_be_length   ? Number::kCountIfSharesAreEven
+                                           : Number::kConstant;
+    own.has_mean = own.has_mean || guess != Number::kConstant;
+    mark_scaling(result, LossTerm::Kind::kDivision, divisor, guess);
+  } else if (below.has_mean && below.count && !divisor.requires_grad()) {
+    // A ratio of means is a ratio of sums.
+    const Tensor total = multiply(divisor, below.count->operand());
+    const Operand count = total;
+    mark(result, &count);
+  }
+}
+
+void divide_by_number(const Tensor& result, double divisor) {
+  Provenance& own = provenance(result);
+  const Likeness likeness = likeness_to_own_counts(result, divisor);
+  if (own.has_total && !own.is_spread) {
+    // Multiplying a mean by its count explains why the length was read.
+    const bool is_constant = own.has_mean || (own.count && likeness == Likeness::kBatchSize);
+    const auto guess = is_constant ? LossTerm::Number::kConstant : guess_for(likeness);
+    own.has_mean = own.has_mean || guess != LossTerm::Number::kConstant;
+    mark_scaling(result, LossTerm::Kind::kDivision, divisor, guess);
+  } else if (likeness >= Likeness::kLength && (own.is_spread || !own.has_mean)) {
+    // Samples' losses that are divided first, and then summed, make a mean.
+    own.has_mean = own.is_spread = true;
+    own.count = count_of(divisor);
+  }
+}
+
+/// A mean times its own count is a sum again. Every rank marks the product, as it may be unable to
+/// tell by itself: a term's weight can equal one rank's count by chance.
+void multiply_mean(const Tensor& result, double factor) {
+  const Likeness likeness = likeness_to_own_counts(result, factor, Reader::kNearby);
+  const bool is_count = provenance(result).has_mean && likeness >= Likeness::kLength;
+  mark_scaling(result, LossTerm::Kind::kMultiplication, factor,
+               is_count ? guess_for(likeness) : LossTerm::Number::kConstant);
+  // Whatever the verdict, a division by a count may follow.
+  provenance(result).has_total = true;
+  if (!is_count) return;
+  provenance(result).has_mean = false;
+  provenance(result).count = count_of(factor);
 }
 
 }  // namespace
@@ -43,63 +152,58 @@ void mark_built_in_loss(const Tensor& loss, const Operand* count) {
   if (count != nullptr || is_of_divided_batch(loss)) mark(loss, count);
 }
 
-Tensor after_sum(Tensor result, const Tensor& x) {
-  if (is_of_divided_batch(x) && result.ndim() == 0 && !provenance(x).has_mean &&
-      !provenance(x).has_total) {
-    mark(result, nullptr);
-  }
+Tensor after_sum(Tensor result, const Tensor& x, bool includes_first_axis) {
+  if (!combines_samples(result, x, includes_first_axis)) return result;
+  note_summed(x);
+  // Samples that a statistic of their batch has gone into count as a mean.
+  const Provenance& summed = provenance(x);
+  const Operand count = summed.count ? summed.count->operand() : Operand(samples_of(x));
+  mark(result, summed.is_spread ? &count : nullptr);
   return result;
 }
 
 Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis) {
-  if (!is_of_divided_batch(x) || !includes_first_axis) return result;
-  if (provenance(x).has_mean || provenance(x).has_total) return result;
-  const Operand count = x.size().value() / std::max<std::int64_t>(result.size().value(), 1);
-  const auto is_samples = [&](const auto& batch) { return x.shape(0) == batch->samples; };
-  if (result.ndim() == 0 || std::ranges::any_of(*provenance(x).batches, is_samples))
+  if (combines_samples(result, x, includes_first_axis)) {
+    const Operand count = x.size().value() / std::max<std::int64_t>(result.size().value(), 1);
     mark(result, &count);
-  provenance(result).has_mean = true;
+  } else if (is_of_divided_batch(x) && includes_first_axis && !provenance(x).is_reduced()) {
+    provenance(result).has_mean = true;
+  }
   return result;
 }
 
-Tensor after_division(Tensor result, const Operand& divisor) {
-  using Divisor = LossTerm::Divisor;
-  if (!is_of_divided_batch(result) || (divisor.is_tensor() && divisor.tensor().size() != 1))
-    return result;
-  const bool is_by_total = divisor.is_tensor() && is_total(divisor.tensor());
-  const Likeness likeness =
-      is_by_total ? Likeness::kTotal
-      : divisor.is_tensor()
-          ? Likeness::kNone
-          : likeness_to_local_counts(result, std::abs(divisor.scalar().as<double>()));
-  if (result.ndim() > 0 || !is_total(result)) {
-    // Samples' losses that are divided first, and then summed, make a mean.
-    if (likeness >= Likeness::kLength) provenance(result).has_mean = true;
-    return result;
+Tensor after_division(Tensor result, const Operand& dividend, const Operand& divisor) {
+  if (!is_of_divided_batch(result)) return result;
+  for (const Operand* x : {&dividend, &divisor}) {
+    if (!x->is_tensor()) note_job_numbers(result, std::abs(x->scalar().as<double>()));
   }
-  const bool may_be_length =
-      divisor.is_tensor() ? !divisor.tensor().requires_grad() : likeness != Likeness::kNone;
-  Divisor guess = is_by_total ? Divisor::kCount : Divisor::kConstant;
-  if (!is_by_total && may_be_length && !provenance(result).has_mean)
-    guess = likeness == Likeness::kTotal ? Divisor::kCount : Divisor::kCountIfSharesAreEven;
-  if (guess != Divisor::kConstant) provenance(result).has_mean = true;
-  if (!result.impl().tracked) return result;
-  std::int64_t samples = 0;
-  for (const auto& batch : *provenance(result).batches) samples += batch->samples;
-  tape().mark_term(result, {LossTerm::Kind::kDivision, as_count(divisor), guess, samples});
+  if (!divisor.is_tensor()) {
+    divide_by_number(result, std::abs(divisor.scalar().as<double>()));
+  } else if (divisor.tensor().size() == 1) {
+    divide_by_tensor(result, divisor.tensor());
+  }
   return result;
 }
 
 Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b) {
   const Operand& factor = a.is_tensor() ? b : a;
   if (factor.is_tensor() || !is_of_divided_batch(result)) return result;
-  const auto value = factor.scalar().as<double>();
-  return value != 0 ? after_division(std::move(result), 1 / value) : result;
+  const double value = std::abs(factor.scalar().as<double>());
+  note_job_numbers(result, value >= 1 ? value : 1 / value);
+  const Provenance& own = provenance(result);
+  // The ranks may disagree on `has_mean`, and must still mark terms of one kind.
+  const bool is_whole = value == 1 ? own.has_mean : value == std::round(value) && own.is_reduced();
+  is_whole && !own.is_spread && result.size() == 1 ? multiply_mean(result, value)
+                                                   : divide_by_number(result, 1 / value);
+  return result;
 }
 
 void after_selection(const Tensor& part, const Tensor& x, int axis) {
   const Batch* batch = provenance(x).divided_batch();
-  if (batch != nullptr && axis == 0 && x.shape(0) == batch->samples &&
+  // A time-major view can have as many steps as samples.
+  const bool is_time_major =
+      x.ndim() > 1 && x.shape(1) == x.shape(0) && x.strides()[0] < x.strides()[1];
+  if (batch != nullptr && axis == 0 && !is_time_major && x.shape(0) == batch->samples &&
       (part.ndim() < x.ndim() || part.shape(0) != batch->samples))
     provenance(part).is_part = true;
 }

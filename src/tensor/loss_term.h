@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/host.h"
 #include "plait/tensor.h"
 
 /// Results that combine this rank's samples into one number. They are marked on the tape, so that
@@ -11,29 +12,35 @@ struct LossTerm {
   enum class Kind : std::uint8_t {
     kSum,
     kMean,
-    /// A sum is divided by a number, which may be this rank's own count. If so, one process would
-    /// have divided by the ranks' total. It encloses no term: the sums under it still count.
+    /// A sum is divided by a number, or a mean multiplied by one, which may be this rank's own
+    /// count. If so, one process would have used the ranks' total. These two enclose no term: the
+    /// sums and means under them still count.
     kDivision,
+    kMultiplication,
   };
-  /// For a division: what to take it for if all ranks divide by the same. If they differ, each has
-  /// its own count.
-  enum class Divisor : std::uint8_t { kConstant, kCountIfSharesAreEven, kCount };
+  /// What this rank takes that number for.
+  enum class Number : std::uint8_t { kConstant, kUndecidable, kCountIfSharesAreEven, kCount };
 
   Kind kind;
-  /// What it is the mean of or is divided by, as a tensor with no axes.
+  /// What it is the mean of or is scaled by, as a tensor with no axes.
   Tensor count = {};
-  Divisor divisor = Divisor::kConstant;
-  /// For a division: this rank's samples in the batches behind it.
+  Number guess = Number::kConstant;
+  /// For a scaling: this rank's samples in the batches behind it, and where the program did it.
   std::int64_t samples = 0;
+  engine::HostLine line = {};
+
+  [[nodiscard]] bool is_scaling() const {
+    return kind == Kind::kDivision || kind == Kind::kMultiplication;
+  }
 };
 
 /// `loss` is a built-in loss: the mean of `count` things, or with no count their sum.
 void mark_built_in_loss(const Tensor& loss, const Operand* count);
 
 /// These mark a hand-written term, if that is what the result is, and return the result.
-Tensor after_sum(Tensor result, const Tensor& x);
+Tensor after_sum(Tensor result, const Tensor& x, bool includes_first_axis);
 Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis);
-Tensor after_division(Tensor result, const Operand& divisor);
+Tensor after_division(Tensor result, const Operand& dividend, const Operand& divisor);
 Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b);
 
 /// `part` is some positions along `axis` of `x`. A loss of some samples is no term of the batch.

@@ -169,7 +169,10 @@ class DataLoader:
             with contextlib.closing(self._shares(epoch)) as shares:
                 for index, (batch, size) in enumerate(shares, epoch.first_batch):
                     begin, end = self._sampler.share_of(size)
-                    self._sampler.hand_out(epoch, index, size, *tensors_of(batch, end - begin))
+                    whole, single, shows_length = tensors_of(batch, end - begin)
+                    self._sampler.hand_out(epoch, index, size, whole, single)
+                    if shows_length and (whole or single):
+                        _C.kvstore.note_length_read((whole or single)[0])
                     yield batch
             self._sampler.finish_epoch(epoch)
         finally:

@@ -99,7 +99,7 @@ class Optimizer:
 
     @property
     def _has_ranks(self) -> bool:
-        return self._kvstore is not None and self._kvstore.num_workers > 1
+        return self._kvstore is not None and self._kvstore._native.num_workers > 1
 
     def connect(self: Self, kvstore: KVStore | None) -> Self:
         """Does what `kvstore=` does, for a class that has no such argument. Returns the optimizer.

@@ -5,6 +5,7 @@
 #include "graph/symbolic/definition.h"
 #include "plait/autograd.h"
 #include "plait/extension/argument.h"
+#include "tensor/known_counts.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::graph {
@@ -119,6 +120,8 @@ TensorList run(const Definition& graph, const TensorList& inputs, const TensorLi
   std::vector<const Shape*> shapes;
   for (const Tensor& input : inputs) shapes.push_back(&input.shape());
   const Device device = device_of(graph, inputs, state);
+  // Its free lengths may scale a loss.
+  std::ranges::for_each(inputs, note_shape_read);
   TensorList leaves = inputs;
   for (std::size_t i = 0; i < state.size(); ++i) {
     // A constant that was made while tracing lies on the CPU.

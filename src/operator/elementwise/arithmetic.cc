@@ -90,7 +90,7 @@ Tensor multiply(const Operand& x1, const Operand& x2) {
 
 Tensor divide(const Operand& x1, const Operand& x2) {
   PLAIT_COMPOSITE_IN(kPlait, divide, "divide(x1, x2)", "x1 / x2. Integers give float32.");
-  return autograd::after_division(kDivide(x1, x2), x2);
+  return autograd::after_division(kDivide(x1, x2), x1, x2);
 }
 
 Tensor floor_divide(const Operand& x1, const Operand& x2) {

@@ -217,7 +217,8 @@ LineExtents reduction_extents(const KernelCall& call) {
 
 Tensor sum(const Tensor& x, const Axes& axis, bool keepdims) {
   PLAIT_FUNCTION_IN(kNowhere, sum, "sum(x, axis=None, *, keepdims=False)", "", x, axis, keepdims);
-  return autograd::after_sum(reduce(kSum, Reducer::kSum, x, axis, keepdims), x);
+  Tensor total = reduce(kSum, Reducer::kSum, x, axis, keepdims);
+  return autograd::after_sum(std::move(total), x, contains(axis.resolve(x.ndim()), 0));
 }
 
 Tensor prod(const Tensor& x, const Axes& axis, bool keepdims) {
