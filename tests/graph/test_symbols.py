@@ -306,3 +306,9 @@ def test_a_long_chain_needs_no_deep_stack():
         threading.Thread(target=work).start()
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
+
+
+def test_an_integer_indexes_beside_free_dimensions():
+    x = sym.var("x", ("batch", "length", 2))
+    values = plait.arange(12.0).reshape((2, 3, 2))
+    assert plait.Graph(x[:, 0])(values).tolist() == [[0, 1], [6, 7]]
