@@ -90,4 +90,4 @@ def test_a_requirement_outlasts_saving_cutting_and_tracing(tmp_path):
         assert each(plait.ones((4,))).shape == (4,)
         with pytest.raises(ValueError, match=r"with [nm] = 5: .*lengths at which n <= 4"):
             each(plait.ones((5,)))
-    assert "require_lengths" in graph.summary()
+    assert "'n <= 4'" in graph.summary()

@@ -81,9 +81,13 @@ std::string summarize(const Definition& graph, bool training) {
       if (input < graph.leaf_count()) own = own + std::exchange(uncounted[input], 0);
     }
     flops = flops + step.inferred.flops;
+    // A check's last argument says what it checks.
+    const std::string result = step.inferred.is_check() && !step.call.arguments.empty()
+                                   ? sym::to_string(step.call.arguments.back())
+                                   : describe_types(step.inferred.outputs);
     rows.push_back({step.inferred.outputs.empty() ? "" : names[step.first_output],
-                    std::string(step.name), describe_types(step.inferred.outputs),
-                    blank_if_zero(own), blank_if_zero(step.inferred.flops)});
+                    std::string(step.name), result, blank_if_zero(own),
+                    blank_if_zero(step.inferred.flops)});
   }
   return as_table(rows) + fmt::format("Total: {} parameters, {} FLOPs in products",
                                       with_commas(parameters), with_commas(flops));
