@@ -1,6 +1,8 @@
 // The functions of `plait` whose Python form takes more than the C++ one: the array API standard's
 // further keywords, and arguments that choose between C++ overloads.
 
+#include <limits>
+
 #include "core/fail.h"
 #include "plait/extension/function.h"
 #include "plait/ops/elementwise.h"
@@ -48,8 +50,12 @@ Tensor linspace(double start, double stop, std::int64_t count, bool endpoint,
       kPlait, linspace,
       "linspace(start, stop, num, endpoint=True, *, dtype=None, device=None, requires_grad=False)",
       "Evenly spaced values, both ends included. Without the `endpoint`, they stop a step short.");
-  if (!endpoint && count > 0) stop -= (stop - start) / static_cast<double>(count);
-  return plait::linspace(start, stop, count, options);
+  if (endpoint || count <= 0 || count == std::numeric_limits<std::int64_t>::max())
+    return plait::linspace(start, stop, count, options);
+  const Tensor all =
+      plait::linspace(start, stop, count + 1, {.dtype = options.dtype, .device = options.device});
+  const Tensor values = slice(all, 0, {.stop = count}).copy();
+  return options.requires_grad ? values.set_requires_grad() : values;
 }
 
 Tensor full_like(const Tensor& x, Scalar value, std::optional<DType> dtype,

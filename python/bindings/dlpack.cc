@@ -184,7 +184,7 @@ py::capsule ask_for_capsule(const py::object& producer) {
   }
 }
 
-Tensor from_dlpack(const py::object& producer) {
+Tensor import_array(const py::object& producer) {
   if (is_tensor(producer)) return unwrap(producer).detach();
   return naming_errors("from_dlpack", [&] {
     if (!py::hasattr(producer, "__dlpack__")) {
@@ -199,11 +199,27 @@ Tensor from_dlpack(const py::object& producer) {
   });
 }
 
+Tensor from_dlpack(const py::object& producer, std::optional<Device> device,
+                   std::optional<bool> copy) {
+  const Tensor imported = import_array(producer);
+  if (device && *device != imported.device()) {
+    if (copy == false)
+      fail(ErrorKind::kValue, "from_dlpack: copy=False, but the array is on {}", imported.device());
+    return imported.to(*device);
+  }
+  const bool is_shared =
+      is_tensor(producer) || imported.impl().storage->is_shared_outside || imported.size() == 0;
+  if (copy == false && !is_shared)
+    fail(ErrorKind::kValue, "from_dlpack: copy=False, but the array is read-only");
+  return copy == true && is_shared ? imported.copy() : imported;
+}
+
 const Binding kBinding([](Modules& modules) {
   modules.ops.def(
       "from_dlpack", from_dlpack,
-      "A tensor that shares memory with another library's array. A read-only array is copied.",
-      "x"_a);
+      "A tensor that shares memory with another library's array. A read-only array is copied, "
+      "as is one on another `device`. `copy` demands a copy, or forbids one.",
+      "x"_a, py::kw_only(), "device"_a = py::none(), "copy"_a = py::none());
   def_method("__dlpack__", export_tensor, py::kw_only(), "stream"_a = py::none(),
              "max_version"_a = py::none(), "dl_device"_a = py::none(), "copy"_a = py::none());
   def_method("__dlpack_device__", device_code);

@@ -10,6 +10,7 @@
 
 #include "bindings/binding.h"
 #include "bindings/numpy.h"
+#include "bindings/view_copies.h"
 #include "core/fail.h"
 
 namespace plait::python {
@@ -96,6 +97,7 @@ std::vector<Index> to_indices(py::handle key) {
 Tensor get_item(const Tensor& x, const py::object& key) { return index(x, to_indices(key)); }
 
 void set_item(const Tensor& x, const py::object& key, const py::object& value) {
+  check_not_view_copy(x);
   OwnedOperand operand;
   if (py::isinstance<py::array>(value) || !load(value, operand)) {
     // As the destination's dtype at once: Python floats must not pass through float32.

@@ -1,6 +1,7 @@
 #include "plait/nn/init.h"
 
 #include "bindings/binding.h"
+#include "bindings/view_copies.h"
 
 namespace plait::python {
 /// A tensor to overwrite. A NumPy array will not do: its copy would be filled, and not the array.
@@ -28,6 +29,7 @@ void def_initialiser(py::module_& module, const char* name,
   module.def(
       name,
       [initialiser](const FillTarget& target, Args... args) {
+        check_not_view_copy(target.tensor);
         return initialiser(target.tensor, args...);
       },
       doc, "tensor"_a, names...);

@@ -29,12 +29,20 @@ void check_signals() {
   if (holds_interpreter() && PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
+/// What one of PyTorch's spellings does counts as done by the line that called it.
 engine::HostLine running_line() {
   PyFrameObject* frame = holds_interpreter() ? PyEval_GetFrame() : nullptr;
-  if (frame == nullptr) return {};
-  const auto code =
-      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  return {code.ptr(), PyFrame_GetLineNumber(frame)};
+  // The stack keeps each frame alive, and each frame its code.
+  while (frame != nullptr) {
+    PyCodeObject* code = PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    static PyObject* const folder = PyUnicode_FromString("plait/_spellings/");
+    if (PyUnicode_Contains(code->co_filename, folder) != 1)
+      return {code, PyFrame_GetLineNumber(frame)};
+    frame = PyFrame_GetBack(frame);
+    Py_XDECREF(frame);
+  }
+  return {};
 }
 
 PyObject* exception_type(ErrorKind kind) {

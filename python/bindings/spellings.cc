@@ -2,6 +2,7 @@
 
 #include "bindings/binding.h"
 #include "bindings/declared_functions.h"
+#include "bindings/view_copies.h"
 #include "core/fail.h"
 #include "tensor/tensor_impl.h"
 
@@ -30,6 +31,8 @@ const Binding kBinding([](Modules& modules) {
   native.def(
       "shape_of", [](const Tensor& x) { return x.shape(); },
       "`x.shape`, but it does not count as the program reading a batch's size.", "x"_a);
+  native.def("as_view_of", as_view_of, "source"_a, "result"_a);
+  native.def("check_not_view_copy", check_not_view_copy, "target"_a);
   native.def("rebind", rebind, "Makes the Python object `x` stand for another tensor.", "x"_a,
              "value"_a);
 });

@@ -129,6 +129,9 @@ void bind_protocols() {
     return py::int_(py::handle(reinterpret_cast<PyObject*>(&PyLong_Type))(only_value(x, "an int")));
   });
   def_method("__float__", [](const Tensor& x) { return py::float_(only_value(x, "a float")); });
+  def_method("__complex__", [](const Tensor& x) -> py::object {
+    return py::handle(reinterpret_cast<PyObject*>(&PyComplex_Type))(only_value(x, "a complex"));
+  });
   def_method(
       "__round__",
       [](const Tensor& x, const py::object& digits) -> py::object {

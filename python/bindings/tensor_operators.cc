@@ -3,6 +3,7 @@
 #include <string>
 
 #include "bindings/binding.h"
+#include "bindings/view_copies.h"
 #include "plait/ops/bits.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/linalg.h"
@@ -42,6 +43,7 @@ void def_arithmetic(const std::string& name, BinaryFunction function) {
              py::is_operator());
   def_method(("__i" + name + "__").c_str(),
              [function](const Tensor& x, const Operand& other) {
+               check_not_view_copy(x);
                return update_in_place(x, function, other);
              },
              py::is_operator());

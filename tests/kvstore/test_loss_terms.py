@@ -35,10 +35,15 @@ SETUP = """
 """
 
 LOSSES = [
+    # Neither a length nor the number of ranks has been read yet, so this 6 is a constant.
+    'errors(m, b).view_as(b["x"]).gather(1, b["n"].unsqueeze(1) - 1).sum() / 6',
     'total(m, b) / len(b["name"])',
     'total(m, b) / len(b["x"].numpy())',
     'total(m, b) / (2 * len(b["x"]))',
     "total(m, b) / (12 // kv.num_workers)",
+    'total(m, b) / b["x"].size(0)',
+    'total(m, b).div(2 * b["y"].size()[0])',
+    'errors(m, b).sum(dim=(0, 1)) / b["x"].numel()',
     "total(m, b) / 12",
     'total(m, b) * kv.num_workers / kv.sum(len(b["x"]))',
     'mean(m, b) * len(b["x"]) / 12',

@@ -231,3 +231,31 @@ def test_einsum_multiplies_the_small_pair_first():
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_zero_quotient_or_product_has_its_sign(device):
+    a, b = np.float32([-0.0, 0, 0.5, -0.5, 1]), np.float32([1, -1, -0.0, 2, -2])
+    x, y = plait.asarray(a, device=device), plait.asarray(b, device=device)
+    with np.errstate(all="ignore"):
+        pairs = (x[:, None] // y[:2], a[:, None] // b[:2]), (plait.outer(x, y), np.outer(a, b))
+    for found, expected in pairs:
+        assert found.numpy().tobytes() == expected.tobytes()
+
+
+def test_forms_that_the_standard_fixes():
+    assert type(plait.unstack(M)) is tuple
+    assert complex(M[0, 0]) == 1
+    assert plait.nextafter(1.0, M * 2).tolist() == (M + 2**-23).tolist()
+    found = plait.linspace(-7e16, 2.3e16, 304, endpoint=False, dtype=plait.float64)
+    assert found.tolist() == np.linspace(-7e16, 2.3e16, 304, endpoint=False).tolist()
+
+
+def test_from_dlpack_copies_as_asked():
+    array = np.zeros(2)
+    shared, own = (plait.from_dlpack(array, copy=copy) for copy in (False, True))
+    moved = plait.from_dlpack(array, device="cpu:1")
+    array += 1
+    assert (shared.tolist(), own.tolist(), moved.tolist()) == ([1, 1], [0, 0], [0, 0])
+    with pytest.raises(ValueError, match="copy=False"):
+        plait.from_dlpack(array, device="cpu:1", copy=False)

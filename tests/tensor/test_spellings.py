@@ -86,7 +86,10 @@ def test_each_function_written_for_pytorch_has_an_expression():
     names = {
         item.split("=")[0] for row in rows if row.places != Place.CUDA for item in row.names.split()
     }
-    assert {name for name in names if not {name, f"{name}_"} & used} == {"__contains__"}
+    assert {name for name in names if not {name, f"{name}_"} & used} == {
+        "__contains__",
+        "pin_memory",
+    }
 
 
 @pytest.mark.parametrize(
@@ -281,6 +284,30 @@ def test_a_member_may_have_a_shorthands_name():
 def test_view_flattens_a_convolutions_result():
     y = F.conv2d(plait.randn(2, 3, 4, 4), plait.randn(5, 3, 3, 3))
     assert_agrees(y.view(y.size(0), -1), y.numpy().reshape(2, -1))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda flat: flat.__setitem__(0, 1),
+        lambda flat: flat[:2].zero_(),
+        lambda flat: flat.mul_(2),
+        lambda flat: flat.clamp_(0, 1),
+        lambda flat: nn.init.ones_(flat),
+    ],
+)
+def test_a_write_through_a_view_is_never_lost(write):
+    layer = nn.Conv2d(3, 4, 3)
+    with pytest.raises(RuntimeError, match="had to be a copy"):
+        write(layer.weight.data.view(-1))
+    write(layer.weight.data.reshape(-1))
+    for mode in plait.no_grad, plait.enable_grad:
+        with mode():
+            y = layer(plait.randn(2, 3, 4, 4)).tanh()
+            with pytest.raises(RuntimeError, match="had to be a copy"):
+                write(y.view(-1))
+            y = y.view(-1)  # Nothing can read the original now.
+            write(y)
 
 
 @pytest.mark.parametrize("imports", ["einops, plait", "plait, einops"])

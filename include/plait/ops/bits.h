@@ -15,7 +15,7 @@ Tensor signbit(const Tensor& x);
 /// The magnitude of `x1` with the sign of `x2`.
 Tensor copysign(const Operand& x1, const Operand& x2);
 /// The neighbour of `x1` in its floating dtype, on the side of `x2`. It has no gradient.
-Tensor nextafter(const Tensor& x1, const Operand& x2);
+Tensor nextafter(const Operand& x1, const Operand& x2);
 
 struct FloatLimits {
   /// The distance from 1 to the next number.

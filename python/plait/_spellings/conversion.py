@@ -64,6 +64,11 @@ def cuda(
     return input.to(device)
 
 
+def pin_memory(input: Tensor) -> Tensor:
+    """The tensor itself, since every transfer to a GPU already goes through pinned memory."""
+    return input
+
+
 def get_device(input: Tensor) -> int:
     return -1 if is_cpu(input) else input.device.index
 

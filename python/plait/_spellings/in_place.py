@@ -7,7 +7,7 @@ from typing import Any
 
 from plait import _C
 from plait._C import DType, Tensor, ops
-from plait._C.spellings import rebind, shape_of
+from plait._C.spellings import check_not_view_copy, rebind, shape_of
 from plait._lengths import same
 from plait._spellings.arguments import Operand
 
@@ -48,8 +48,7 @@ def write(result: Tensor, target: Tensor) -> Tensor:
         raise TypeError(
             f"a {result.dtype.name} result cannot be written into a {target.dtype.name} tensor"
         )
-    target.assign(result)
-    return target
+    return copy_(target, result)
 
 
 def reshape_in_place(
@@ -73,6 +72,7 @@ def detach_(input: Tensor) -> Tensor:
 
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    check_not_view_copy(input)
     input.assign(src)
     return input
 

@@ -23,7 +23,15 @@ def reshape(input: Tensor, *lengths: Sizes, shape: Sizes | None = None) -> Tenso
     return ops.reshape(input, integers(lengths, shape))
 
 
+def view(input: Tensor, *lengths: Sizes, size: Sizes | None = None) -> Tensor:
+    return input.view(integers(lengths, size))
+
+
 def view_as(input: Tensor, other: Tensor) -> Tensor:
+    return input.view(shape_of(other))
+
+
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return ops.reshape(input, shape_of(other))
 
 
@@ -133,7 +141,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
         return diagonal(matrices, -offset, -1, -2)
     row, column = max(-offset, 0), max(offset, 0)
     first, length = row * columns + column, max(min(rows - row, columns - column), 0)
-    elements = matrices.reshape(*batch, rows * columns)
+    elements = matrices.view(*batch, rows * columns)
     return elements[..., first : first + length * (columns + 1) : columns + 1]
 
 

@@ -106,8 +106,6 @@ TABLE = [
     ),
     Row(BOTH, ops, "flatten moveaxis movedim=moveaxis roll"),
     Row(FUNCTION, ops, "stack"),
-    # Convolutions give channels-last results, so `view` must be able to copy.
-    Row(METHOD, _C.Tensor, "view=reshape"),
     Row(BOTH | Place.RESHAPES, shapes, "t"),
     Row(METHOD | Place.RESHAPES | Place.BY_POSITION, shapes, "squeeze"),
     Row(
@@ -119,7 +117,7 @@ TABLE = [
     Row(
         METHOD,
         shapes,
-        "view_as reshape_as=view_as expand expand_as repeat split=split_method",
+        "view view_as reshape_as expand expand_as repeat split=split_method",
     ),
     Row(
         FUNCTION,
@@ -152,7 +150,7 @@ TABLE = [
         conversion,
         """bool=to_bool byte=to_uint8 char=to_int8 short=to_int16 int=to_int32 long=to_int64
         half=to_float16 bfloat16=to_bfloat16 float=to_float32 double=to_float64 type=to_type type_as
-        cpu cuda get_device""",
+        cpu cuda pin_memory get_device""",
     ),
     Row(Place.PROPERTY, conversion, "is_cpu is_cuda"),
     Row(BOTH, conversion, "is_floating_point is_complex"),

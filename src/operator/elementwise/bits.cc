@@ -10,6 +10,7 @@
 #include "operator/elementwise/signs.h"
 #include "operator/elementwise/traced_number.h"
 #include "plait/extension/function.h"
+#include "plait/ops/creation.h"
 
 namespace plait {
 namespace {
@@ -76,14 +77,20 @@ Tensor signbit(const Tensor& x) {
   return kHasMinusSign(is_floating(x.dtype()) ? x : x.astype(float32));
 }
 
-Tensor nextafter(const Tensor& x1, const Operand& x2) {
+Tensor nextafter(const Operand& x1, const Operand& x2) {
   PLAIT_FUNCTION_IN(kPlait, nextafter, "nextafter(x1, x2)",
                     "The neighbour of x1 on the side of x2. It has no gradient.", x1, x2);
+  if (!x1.is_tensor()) {
+    if (!x2.is_tensor()) fail(ErrorKind::kType, "nextafter: one operand must be a tensor");
+    const DType dtype = is_floating(x2.tensor().dtype()) ? x2.tensor().dtype() : float32;
+    return nextafter(full({}, x1.scalar(), {.dtype = dtype, .device = x2.tensor().device()}), x2);
+  }
   const bool is_number = !x2.is_tensor() || is_traced_number(x2.tensor());
-  DType dtype = is_number ? x1.dtype() : promote_types(x1.dtype(), x2.tensor().dtype());
+  DType dtype = x1.tensor().dtype();
+  if (!is_number) dtype = promote_types(dtype, x2.tensor().dtype());
   if (!is_floating(dtype)) dtype = float32;
   const auto [eps, max, smallest_normal] = finfo(dtype);
-  const Tensor x = x1.detach().astype(dtype);
+  const Tensor x = x1.tensor().detach().astype(dtype);
   if (!x2.is_tensor())
     return kNeighbour(x, round_to(dtype, x2.scalar()), eps, max, smallest_normal);
   const Tensor target = is_number ? x2.tensor().to(x.device()) : x2.tensor();

@@ -96,7 +96,7 @@ Tensor outer(const Tensor& x1, const Tensor& x2) {
                      "Every element of the vector `x1` times every one of `x2`.");
   return explaining_errors("outer", x1, x2, [&] {
     if (x1.ndim() != 1 || x2.ndim() != 1) fail(ErrorKind::kValue, "needs two vectors");
-    return matmul(expand_dims(x1, 1), expand_dims(x2, 0));
+    return multiply(expand_dims(x1, 1), x2);
   });
 }
 
