@@ -3,24 +3,15 @@
 Values and gradients are compared in float64. Run it by that interpreter, with PYTHONPATH=python.
 """
 
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from _functions import Check, alike, compare
 
 import plait
-
-# A name, Plait's function, PyTorch's, and the shapes of their inputs.
-Check = tuple[str, Callable[..., Any], Callable[..., Any], list[tuple[int, ...]]]
-LIMIT = 1e-9
-
-
-def alike(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> Check:
-    """`function` takes the library first."""
-    return name, partial(function, plait), partial(function, torch), list(shapes)
 
 
 def call(name: str, library: Any, *inputs: Any) -> Any:
@@ -84,34 +75,5 @@ def checks() -> Iterator[Check]:
         yield alike(f"matrix norm {order}", partial(norm, order, (2, 0)), square)
 
 
-def evaluate(
-    function: Callable[..., Any], library: Any, shapes: list[tuple[int, ...]]
-) -> list[Any]:
-    """The results, and the gradients of a weighted sum of them."""
-    rng = np.random.default_rng(0)
-    inputs = [library.asarray(rng.standard_normal(shape), requires_grad=True) for shape in shapes]
-    returned = function(*inputs)
-    results = list(returned) if isinstance(returned, tuple | list) else [returned]
-    total: Any = sum(
-        (each * library.asarray(rng.standard_normal(tuple(each.shape)))).sum()
-        for each in results
-        if each.requires_grad
-    )
-    total.backward()
-    return [each.detach().numpy() for each in [*results, *(x.grad for x in inputs)]]
-
-
-def main() -> None:
-    differing = []
-    count = 0
-    for name, ours, theirs, shapes in checks():
-        count += 1
-        pairs = zip(evaluate(ours, plait, shapes), evaluate(theirs, torch, shapes), strict=True)
-        if not all(a.shape == b.shape and np.allclose(a, b, LIMIT, LIMIT) for a, b in pairs):
-            differing.append(name)
-    print(f"arrays: {count - len(differing)} of {count} checks match PyTorch")
-    sys.exit(f"These differ: {'; '.join(differing)}" if differing else 0)
-
-
 if __name__ == "__main__":
-    main()
+    compare("arrays", checks())

@@ -155,16 +155,18 @@ using Factors = std::variant<double, std::vector<double>>;
 
 Tensor interpolate(const Tensor& input, const std::optional<Shape>& size,
                    const std::optional<Factors>& scale_factor, std::string_view mode,
-                   std::optional<bool> align_corners, std::optional<bool> recompute_scale_factor) {
+                   std::optional<bool> align_corners, std::optional<bool> recompute_scale_factor,
+                   bool antialias) {
   PLAIT_COMPOSITE_IN(
       kFunctional, interpolate,
       "interpolate(input, size=None, scale_factor=None, mode='nearest', align_corners=None, "
-      "recompute_scale_factor=None)",
+      "recompute_scale_factor=None, antialias=False)",
       "Resizes the spatial axes of (batch, channels, ...) to `size`, or by `scale_factor`.\n\n"
       "`mode` is 'nearest', 'nearest-exact', 'area', 'linear', 'bilinear', 'bicubic' or "
       "'trilinear'. In the last four, `align_corners` keeps the centres of the corner pixels in "
       "place, and not their edges. With `recompute_scale_factor`, the ratio of the lengths spaces "
-      "the samples. The result is channels-last in memory.");
+      "the samples. With `antialias`, a sample averages all the pixels that it covers. The result "
+      "is channels-last in memory.");
   const Factors factors = scale_factor.value_or(std::vector<double>());
   const auto* all = std::get_if<double>(&factors);
   return F::interpolate(input,
@@ -172,7 +174,8 @@ Tensor interpolate(const Tensor& input, const std::optional<Shape>& size,
                          .scale_factor = all != nullptr ? std::vector{*all} : std::get<1>(factors),
                          .mode = std::string(mode),
                          .align_corners = align_corners,
-                         .recompute_scale_factor = recompute_scale_factor.value_or(false)});
+                         .recompute_scale_factor = recompute_scale_factor.value_or(false),
+                         .antialias = antialias});
 }
 
 using Lengths = std::variant<Tensor, Ints>;

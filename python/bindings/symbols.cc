@@ -9,6 +9,7 @@
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
 #include "tensor/symbolic/graph_builder.h"
+#include "tensor/symbolic/opened_call.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::python {
@@ -71,6 +72,11 @@ void bind_recording(py::module_& native) {
     const GradMode trainable(true);
     const sym::GraphBuilder builder(traced.ptr());
     return body();
+  });
+  native.def("record_calls_of", [](const py::function& call) {
+    py::object result;
+    sym::record_calls_of([&] { result = call(); });
+    return result;
   });
 }
 

@@ -66,6 +66,13 @@ from plait._monitoring import detect_nan as detect_nan
 from plait._monitoring import profile as profile
 from plait._spellings import installing as _installing
 from plait._spellings.table import BUILT_IN_NAMES as _BUILT_IN_NAMES
+from plait._statistics import allclose as allclose
+from plait._statistics import cummax as cummax
+from plait._statistics import cummin as cummin
+from plait._statistics import kthvalue as kthvalue
+from plait._statistics import median as median
+from plait._statistics import mode as mode
+from plait._statistics import nanmedian as nanmedian
 from plait._trace import trace as trace
 from plait.amp import autocast as autocast
 from plait.autograd import enable_grad as enable_grad

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from plait._C import Tensor
+from plait._C import Tensor, linalg
 from plait._C import sym as native
 from plait._C.ops import asarray
 from plait._compile.module import original_of
@@ -68,14 +68,30 @@ def axes_by_input(caller: str, free_dims: Any, names: list[str]) -> list[dict[An
     return [dict(axes or {}) for axes in free_dims]
 
 
+@overload
+def trace(module: Tensor, /) -> Tensor: ...
+
+
+@overload
 def trace(
     module: Callable[..., Any],
     /,
     *examples: Any,
     free_dims: FreeDims | None = None,
     **named_examples: Any,
-) -> Graph:
+) -> Graph: ...
+
+
+def trace(
+    module: Callable[..., Any] | Tensor,
+    /,
+    *examples: Any,
+    free_dims: FreeDims | None = None,
+    **named_examples: Any,
+) -> Graph | Tensor:
     """The graph of a module or function. It has the module's weights, state keys and mode.
+
+    Of a matrix alone, it is the sum of the diagonal, as `linalg.trace` is.
 
     Args:
         examples: Tensors or arrays, which give only the inputs' shapes and dtypes. The inputs take
@@ -83,8 +99,13 @@ def trace(
         free_dims: The axes whose lengths may vary, and their names: `{0: "batch"}` for all inputs,
             `{"ids": {0: "batch", 1: "length"}}` by name, or a list with an entry for each input.
     """
+    if isinstance(module, Tensor) and module.ndim == 2 and not (examples or named_examples):
+        return linalg.trace(module)
     if not callable(module):
-        raise TypeError(f"trace takes a module or a function, not {type(module).__name__}")
+        raise TypeError(
+            f"trace takes a module or a function, not {type(module).__name__}; "
+            "for the traces of matrices, use plait.linalg.trace"
+        )
     target = original_of(module)
     arguments = name_arguments("trace", target, examples, named_examples)
     positional = list(arguments)[: len(examples)]

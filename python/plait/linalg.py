@@ -1,45 +1,63 @@
 """Linear algebra on the last two axes; the others are a batch.
 
-`solve`, `inv` and the decompositions run on LAPACK, on the CPU only, and raise for a tensor on a
-GPU. They work in float64 and round to the input's dtype. All of them are differentiable.
+The solvers, inverses, determinants and decompositions run on LAPACK, on the CPU only, and raise for
+a tensor on a GPU. They work in float64 and round to the input's dtype. All are differentiable.
 """
 
 from typing import Literal, NamedTuple
 
-from plait._C import Tensor
+from plait._C import Tensor, ops
 from plait._C import linalg as _core
 from plait._C.linalg import (
     cholesky,
+    cross,
+    det,
     diagonal,
     eigvalsh,
     inv,
     matrix_norm,
+    matrix_power,
+    matrix_rank,
     norm,
+    pinv,
     solve,
+    solve_triangular,
     svdvals,
+    trace,
     vector_norm,
 )
 from plait._C.ops import matmul, matrix_transpose, outer, tensordot, vecdot
 
 __all__ = [
     "EighResult",
+    "LstsqResult",
     "QRResult",
     "SVDResult",
+    "SlogdetResult",
     "cholesky",
+    "cross",
+    "det",
     "diagonal",
     "eigh",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
     "matrix_transpose",
     "norm",
     "outer",
+    "pinv",
     "qr",
+    "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",
+    "trace",
     "vecdot",
     "vector_norm",
 ]
@@ -67,6 +85,22 @@ class EighResult(NamedTuple):
     eigenvectors: Tensor
 
 
+class SlogdetResult(NamedTuple):
+    """What `slogdet` returns. A singular matrix gives 0 and minus infinity."""
+
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class LstsqResult(NamedTuple):
+    """What `lstsq` returns."""
+
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
 def qr(x: Tensor, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """x as `Q @ R`, where Q has orthonormal columns and R is an upper triangle. CPU only.
 
@@ -90,3 +124,38 @@ def eigh(x: Tensor) -> EighResult:
     It reads the lower triangle. The gradient of the vectors needs distinct values.
     """
     return EighResult(*_core.eigh(x))
+
+
+def slogdet(x: Tensor) -> SlogdetResult:
+    """The determinant's sign and the logarithm of its magnitude, without overflow. CPU only."""
+    return SlogdetResult(*_core.slogdet(x))
+
+
+def lstsq(
+    x1: Tensor,
+    x2: Tensor,
+    rcond: float | None = None,
+    *,
+    driver: Literal["gels", "gelsy", "gelsd", "gelss"] | None = None,
+) -> LstsqResult:
+    """The shortest x that brings `x1 @ x` closest to x2, and the rank of x1. CPU only.
+
+    Args:
+        x2: Vectors if its shape is that of x1 without the last axis, and otherwise matrices.
+        rcond: As `rtol` in `matrix_rank`.
+        driver: As in PyTorch, it says what else to return. "gelsd" and "gelss" give the singular
+            values. Those and "gels" give each column's squared residual, if x1 has more rows than
+            columns. What is not given is empty.
+    """
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise ValueError(f"linalg.lstsq: there is no driver {driver!r}")
+    holds_vectors = x2.ndim == 1 or (x2.ndim == x1.ndim - 1 and x2.shape == x1.shape[:-1])
+    columns = x2[..., None] if holds_vectors else x2
+    solution = _core.lstsq(x1, columns, rcond)
+    residuals = values = ops.zeros(0, dtype=solution.dtype, device=solution.device)
+    if driver not in (None, "gelsy") and x1.shape[-2] > x1.shape[-1]:
+        residuals = ops.square(x1 @ solution - columns).sum(-2)
+    if driver in ("gelsd", "gelss"):
+        values = svdvals(x1)
+    solution = solution[..., 0] if holds_vectors else solution
+    return LstsqResult(solution, residuals, matrix_rank(x1, rtol=rcond), values)

@@ -10,6 +10,7 @@
 #include "plait/autograd.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/random.h"
+#include "plait/ops/special.h"
 #include "tensor/rank_draws.h"
 #include "tensor/tensor_impl.h"
 
@@ -65,16 +66,6 @@ Tensor draw_uniform_with_std(const Tensor& like, double std) {
   return draw_uniform(like, -std::numbers::sqrt3 * std, std::numbers::sqrt3 * std);
 }
 
-/// Winitzki's closed form, good to three digits, and then one step of Halley's method.
-Tensor inverse_erf(const Tensor& y) {
-  constexpr double kFit = 0.147;
-  const Tensor log_gap = log1p(-square(y));
-  const Tensor centre = log_gap / 2 + 2 / (std::numbers::pi * kFit);
-  const Tensor x = sign(y) * sqrt(sqrt(square(centre) - log_gap / kFit) - centre);
-  const Tensor newton_step = (erf(x) - y) * exp(square(x)) / (2 * std::numbers::inv_sqrtpi);
-  return x - newton_step / (x * newton_step + 1);
-}
-
 Tensor draw_truncated_normal(const Tensor& like, double mean, double std, double a, double b) {
   const double low = (a - mean) / std;
   const double high = (b - mean) / std;
@@ -93,7 +84,7 @@ Tensor draw_truncated_normal(const Tensor& like, double mean, double std, double
     return std::clamp(std::erf(bound / std::numbers::sqrt2), -kBelowOne, kBelowOne);
   };
   const Tensor levels = rand_like(like, float64) * (level(high) - level(low)) + level(low);
-  return clip(inverse_erf(levels) * (std * std::numbers::sqrt2) + mean, a, b);
+  return clip(erfinv(levels) * (std * std::numbers::sqrt2) + mean, a, b);
 }
 
 struct Fans {

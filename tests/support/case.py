@@ -28,6 +28,13 @@ def positive(*shape, **options):
     return floats(*shape, low=0.25, high=3.0, **options)
 
 
+def spaced(*shape):
+    """Values that no step of a finite difference reorders."""
+    return Input(
+        shape, lambda rng, sizes: rng.permutation(np.linspace(-2, 2, np.prod(sizes))).reshape(sizes)
+    )
+
+
 def integers(*shape, low=-9, high=10, dtype="int64"):
     return Input(shape, lambda rng, sizes: rng.integers(low, high, sizes).astype(dtype))
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "operator/indexing/checked.h"
 #include "plait/autograd.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
@@ -158,6 +159,7 @@ Tensor broadcast_to_selection(const Tensor& table, const Tensor& rows, const Ten
 }  // namespace
 
 void fail_out_of_range(std::string_view caller, std::int64_t index, IndexTarget range, bool wraps) {
+  if (range.axis == kConditionAxis) fail(ErrorKind::kValue, "{}", caller);
   const std::int64_t length = range.length.value();
   fail(ErrorKind::kIndex,
        "{}: index {} is out of range for axis {} of length {}; it must lie in [{}, {})", caller,

@@ -1,8 +1,7 @@
 #include "operator/linalg/decomposition.h"
 
-#include <limits>
-
 #include "core/fail.h"
+#include "operator/linalg/lapack_call.h"
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
@@ -11,50 +10,14 @@
 #include "plait/ops/elementwise.h"
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
+#include "plait/ops/matrices.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::linalg {
 namespace {
 
-AxisOrder column_major(int ndim) {
-  AxisOrder order = Axes().resolve(ndim);
-  std::swap(order[ndim - 2], order[ndim - 1]);
-  return order;
-}
-
-/// The batch axes of `shape`, and then `last`.
-Shape batch_of(const Shape& shape, std::initializer_list<Dim> last = {}) {
-  Shape result = shape.slice(0, shape.ndim() - 2);
-  result.append(last.begin(), last.end());
-  return result;
-}
-
 Dim shorter_side(const Tensor& x) {
   return (x.shape(-2) - x.shape(-1)).value() < 0 ? x.shape(-2) : x.shape(-1);
-}
-
-/// LAPACK counts in 32 bits, its workspaces included.
-void check_countable(Dim rows, Dim columns) {
-  constexpr std::int64_t kMost = std::numeric_limits<int>::max();
-  constexpr std::int64_t kLongestSide = kMost / 64;
-  if (rows.value_or(0) > kLongestSide || columns.value_or(0) > kLongestSide ||
-      (rows * columns).value_or(0) > kMost) {
-    fail(ErrorKind::kValue, "it needs a {} by {} matrix, which is too large for LAPACK", rows,
-         columns);
-  }
-}
-
-void require_matrices(Inference& call) {
-  for (int i = 0; i < call.input_count(); ++i) {
-    check_countable(call.input(i).shape(-2), call.input(i).shape(-1));
-    call.require_layout(i, column_major(call.shape(i).ndim()));
-  }
-}
-
-void add_matrices(Inference& call, Dim rows, Dim columns) {
-  check_countable(rows, columns);
-  call.add_output(batch_of(call.shape(0), {rows, columns}), float64,
-                  column_major(call.shape(0).ndim()));
 }
 
 void infer_solution(Inference& call) {
@@ -148,7 +111,7 @@ const Operator kSolveTriangular({.name = "linalg.solve_triangular",
                                  .cpu = {.run = cpu::solve_triangular_kernel},
                                  .gradient = triangular_gradient});
 
-Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper) {
+Tensor substitute(const Tensor& a, const Tensor& b, bool upper) {
   return invoke(kSolveTriangular, {a, b}, TriangleAttrs{upper})[0];
 }
 
@@ -159,7 +122,7 @@ TensorList solve_gradient(const GradientCall& call) {
 
 TensorList triangular_gradient(const GradientCall& call) {
   const bool upper = call.attrs<TriangleAttrs>().upper;
-  const Tensor of_b = solve_triangular(call.input(0).mT(), call.grad(), !upper);
+  const Tensor of_b = substitute(call.input(0).mT(), call.grad(), !upper);
   const Tensor of_a = -matmul(of_b, call.output().mT());
   return {upper ? triu(of_a) : tril(of_a), of_b};
 }
@@ -170,7 +133,7 @@ Tensor mirrored(const Tensor& x) { return tril(x) + tril(x, -1).mT(); }
 TensorList cholesky_gradient(const GradientCall& call) {
   const Tensor upper = call.output().mT();
   const Tensor middle = 0.5 * mirrored(matmul(upper, call.grad()));
-  return {solve_triangular(upper, solve_triangular(upper, middle, true).mT(), true)};
+  return {substitute(upper, substitute(upper, middle, true).mT(), true)};
 }
 
 /// A wide matrix is a square one, followed by columns that `Q` only turns.
@@ -184,7 +147,7 @@ TensorList qr_gradient(const GradientCall& call) {
   const Tensor square = first_columns(r, k);
   const Tensor mixed = matmul(square, first_columns(of_r, k).mT()) - matmul(all_of_q.mT(), q);
   const Tensor scaled = all_of_q + matmul(q, mirrored(mixed));
-  return {concat({solve_triangular(square, scaled.mT(), true).mT(), matmul(q, of_rest)}, -1)};
+  return {concat({substitute(square, scaled.mT(), true).mT(), matmul(q, of_rest)}, -1)};
 }
 
 /// For each pair of values, the column's less the row's.
@@ -232,26 +195,28 @@ const Operator kEigh({.name = "linalg.eigh",
                       .cpu = {.run = cpu::eigh_kernel},
                       .gradient = eigh_gradient});
 
-/// `x` as the operators take it.
-Tensor matrices(const Operator& op, const Tensor& x) {
-  if (x.ndim() < 2)
-    fail(ErrorKind::kValue, "{}: needs at least 2 axes; received {}", op.name, describe(x));
-  if (x.device().type() == DeviceType::kCuda) {
-    fail(ErrorKind::kRuntime,
-         "{}: it runs on the CPU only, so move the tensor with .to(\"cpu\"); received {}", op.name,
-         describe(x));
+/// Calls `kSolve` or `kSolveTriangular` on batches that broadcast.
+Tensor solve_systems(const Operator& op, const Tensor& x1, const Tensor& x2,
+                     const Attributes& attrs) {
+  const Tensor a = square_matrices(op, x1);
+  const Tensor b = matrices(op, x2);
+  const Dim n = a.shape(-1);
+  if (!b.shape(-2).matches(n)) {
+    fail(ErrorKind::kValue, "{}: the two need as many rows; received {}, {}", op.name, describe(x1),
+         describe(x2));
   }
-  return x.astype(float64);
-}
-
-Tensor square_matrices(const Operator& op, const Tensor& x) {
-  if (x.ndim() >= 2 && !x.shape(-2).matches(x.shape(-1)))
-    fail(ErrorKind::kValue, "{}: needs square matrices; received {}", op.name, describe(x));
-  return matrices(op, x);
-}
-
-Tensor rounded(const Tensor& result, DType input) {
-  return result.astype(is_floating(input) ? input : float32);
+  const Shape shape = naming_errors(
+      op.name, [&] { return broadcast_shapes(batch_of(a.shape(), {1, 1}), b.shape()); });
+  const DType dtype = promote_types(x1.dtype(), x2.dtype());
+  if (a.ndim() == 2 && b.ndim() > 2) {
+    // The whole batch is columns for one matrix, which is then factored once.
+    const Tensor columns = moveaxis(b, -2, 0);
+    const Tensor x = invoke(op, {a, flatten(columns, 1)}, attrs)[0];
+    return rounded_to_input(moveaxis(x.reshape(columns.shape()), 0, -2), dtype);
+  }
+  return rounded_to_input(
+      invoke(op, {broadcast_to(a, batch_of(shape, {n, n})), broadcast_to(b, shape)}, attrs)[0],
+      dtype);
 }
 
 /// The gradient of the values needs the vectors.
@@ -265,8 +230,8 @@ TensorList svd_factors(const Tensor& x, bool full_matrices) {
   const Outputs factors =
       invoke(kSvd, {matrices(kSvd, x)},
              VectorsAttrs{full_matrices ? Vectors::kComplete : Vectors::kReduced});
-  return {rounded(factors[1], x.dtype()), rounded(factors[0], x.dtype()),
-          rounded(factors[2], x.dtype())};
+  return {rounded_to_input(factors[1], x.dtype()), rounded_to_input(factors[0], x.dtype()),
+          rounded_to_input(factors[2], x.dtype())};
 }
 
 }  // namespace
@@ -277,31 +242,31 @@ Tensor solve(const Tensor& x1, const Tensor& x2) {
                     "Batches broadcast, and a singular matrix raises. CPU only.",
                     x1, x2);
   if (x2.ndim() == 1) return squeeze(solve(x1, as_column(x2)), -1);
-  const Tensor a = square_matrices(kSolve, x1);
-  const Tensor b = matrices(kSolve, x2);
-  const Dim n = a.shape(-1);
-  if (!b.shape(-2).matches(n)) {
-    fail(ErrorKind::kValue, "linalg.solve: the two need as many rows; received {}, {}",
-         describe(x1), describe(x2));
-  }
-  const Shape shape = naming_errors(
-      kSolve.name, [&] { return broadcast_shapes(batch_of(a.shape(), {1, 1}), b.shape()); });
-  const DType dtype = promote_types(x1.dtype(), x2.dtype());
-  if (a.ndim() == 2 && b.ndim() > 2) {
-    // The whole batch is columns for one matrix, which is then factored once.
-    const Tensor columns = moveaxis(b, -2, 0);
-    const Tensor x = invoke(kSolve, {a, flatten(columns, 1)})[0];
-    return rounded(moveaxis(x.reshape(columns.shape()), 0, -2), dtype);
-  }
-  return rounded(
-      invoke(kSolve, {broadcast_to(a, batch_of(shape, {n, n})), broadcast_to(b, shape)})[0], dtype);
+  return solve_systems(kSolve, x1, x2, {});
+}
+
+Tensor solve_triangular(const Tensor& x1, const Tensor& x2, bool upper, bool left,
+                        bool unitriangular) {
+  PLAIT_FUNCTION_IN(
+      kLinalg, solve_triangular,
+      "linalg.solve_triangular(x1, x2, *, upper, left=True, unitriangular=False)",
+      "`solve` for one triangle of x1 or, unless `left`, the x for which `x @ x1` is x2. With "
+      "`unitriangular`, the diagonal counts as ones. A singular matrix gives NaN. CPU only.",
+      x1, x2, upper, left, unitriangular);
+  if (!left) return solve_triangular(x1.mT(), x2.mT(), !upper, true, unitriangular).mT();
+  const auto with_unit_diagonal = [&] {
+    return where(identity_for(square_matrices(kSolveTriangular, x1)) == 1, 1, x1);
+  };
+  return solve_systems(kSolveTriangular, unitriangular ? with_unit_diagonal() : x1, x2,
+                       TriangleAttrs{upper});
 }
 
 Tensor inv(const Tensor& x) {
   PLAIT_FUNCTION_IN(kLinalg, inv, "linalg.inv(x)",
                     "The inverse of each matrix. A singular one raises. CPU only.", x);
   const Tensor a = square_matrices(kInverse, x);
-  return rounded(invoke(kInverse, {a, broadcast_to(identity_for(a), a.shape())})[0], x.dtype());
+  return rounded_to_input(invoke(kInverse, {a, broadcast_to(identity_for(a), a.shape())})[0],
+                          x.dtype());
 }
 
 Tensor cholesky(const Tensor& x, bool upper) {
@@ -311,7 +276,7 @@ Tensor cholesky(const Tensor& x, bool upper) {
       "triangle of x, and raises unless that is positive definite. CPU only.",
       x, upper);
   const Tensor a = square_matrices(kCholesky, x);
-  const Tensor lower = rounded(invoke(kCholesky, {upper ? a.mT() : a})[0], x.dtype());
+  const Tensor lower = rounded_to_input(invoke(kCholesky, {upper ? a.mT() : a})[0], x.dtype());
   return upper ? lower.mT() : lower;
 }
 
@@ -324,7 +289,7 @@ std::pair<Tensor, Tensor> qr(const Tensor& x, std::string_view mode) {
   const Outputs factors =
       invoke(kQr, {matrices(kQr, x)},
              VectorsAttrs{mode == "complete" ? Vectors::kComplete : Vectors::kReduced});
-  return {rounded(factors[0], x.dtype()), rounded(factors[1], x.dtype())};
+  return {rounded_to_input(factors[0], x.dtype()), rounded_to_input(factors[1], x.dtype())};
 }
 
 Svd svd(const Tensor& x, bool full_matrices) {
@@ -335,7 +300,7 @@ Svd svd(const Tensor& x, bool full_matrices) {
 Tensor svdvals(const Tensor& x) {
   PLAIT_FUNCTION_IN(kLinalg, svdvals, "linalg.svdvals(x)",
                     "The singular values, falling. CPU only.", x);
-  return rounded(invoke(kSvd, {matrices(kSvd, x)}, for_values_alone(x))[0], x.dtype());
+  return rounded_to_input(invoke(kSvd, {matrices(kSvd, x)}, for_values_alone(x))[0], x.dtype());
 }
 
 std::pair<Tensor, Tensor> eigh(const Tensor& x) {
@@ -343,14 +308,15 @@ std::pair<Tensor, Tensor> eigh(const Tensor& x) {
                     "The values and vectors, which `plait.linalg.eigh` names.", x);
   const Outputs results =
       invoke(kEigh, {square_matrices(kEigh, x)}, VectorsAttrs{Vectors::kReduced});
-  return {rounded(results[0], x.dtype()), rounded(results[1], x.dtype())};
+  return {rounded_to_input(results[0], x.dtype()), rounded_to_input(results[1], x.dtype())};
 }
 
 Tensor eigvalsh(const Tensor& x) {
   PLAIT_FUNCTION_IN(
       kLinalg, eigvalsh, "linalg.eigvalsh(x)",
       "The rising eigenvalues of symmetric matrices, from their lower triangles. CPU only.", x);
-  return rounded(invoke(kEigh, {square_matrices(kEigh, x)}, for_values_alone(x))[0], x.dtype());
+  return rounded_to_input(invoke(kEigh, {square_matrices(kEigh, x)}, for_values_alone(x))[0],
+                          x.dtype());
 }
 
 }  // namespace plait::linalg

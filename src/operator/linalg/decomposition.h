@@ -42,6 +42,10 @@ void qr_kernel(const KernelCall& call);
 void svd_kernel(const KernelCall& call);
 /// From the lower triangle. Outputs: the eigenvalues, and then the vectors if there are to be any.
 void eigh_kernel(const KernelCall& call);
+/// Outputs: the determinant, its sign, and the logarithm of its magnitude.
+void determinant_kernel(const KernelCall& call);
+/// The derivative of the determinant, which a singular matrix has too.
+void cofactors_kernel(const KernelCall& call);
 
 }  // namespace cpu
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <string>
 
 #include "backend/cpu/lapack.h"
@@ -23,7 +24,7 @@ class Array {
   Scratch memory_;
 };
 
-/// One item of an operand's batch. A vector is one column.
+/// One item of an operand's batch. A vector is one column, and a number one element.
 struct Matrix {
   double* data;
   int rows;
@@ -81,7 +82,8 @@ class Problem {
   [[nodiscard]] int batch_axes() const { return call_.inputs[0].ndim() - 2; }
 
   [[nodiscard]] Matrix item_of(const Buffer& operand) const {
-    const auto rows = static_cast<int>(operand.size(batch_axes()));
+    const auto rows =
+        operand.ndim() > batch_axes() ? static_cast<int>(operand.size(batch_axes())) : 1;
     const auto columns = operand.ndim() > batch_axes() + 1 ? static_cast<int>(operand.size(-1)) : 1;
     return {operand.data<double>() + position_ * rows * columns, rows, columns};
   }
@@ -233,7 +235,71 @@ void factor_eigh(const Problem& problem, Vectors vectors) {
   if (info != 0) problem.refuse("has eigenvalues that did not converge");
 }
 
+/// A copy of a square matrix, factored with row exchanges.
+class LuFactors {
+ public:
+  explicit LuFactors(const Matrix& a)
+      : memory_(a.size()), pivots_(a.rows), factors_{memory_.data(), a.rows, a.rows} {
+    static const LapackRoutine getrf("dgetrf");
+    a.copy_to(factors_.data);
+    if (a.rows > 0) getrf(a.rows, a.rows, factors_.data, a.rows, pivots_.data());
+  }
+
+  /// As a fraction and a power of two, so that no partial product overflows.
+  [[nodiscard]] std::pair<double, int> determinant() const {
+    double fraction = 1;
+    int exponent = 0;
+    for (int i = 0; i < factors_.rows; ++i) {
+      int more = 0;
+      fraction =
+          std::frexp(fraction * factors_(i, i) * (pivots_.data()[i] == i + 1 ? 1 : -1), &more);
+      exponent += more;
+    }
+    return {fraction == 0 ? 0 : fraction, exponent};
+  }
+
+  /// The determinant times the transposed inverse is accurate however small a pivot is (Stewart,
+  /// 1998). So a pivot of 0 only needs a value that is lost in rounding.
+  void write_cofactors(const Matrix& result) const {
+    static const LapackRoutine getrs("dgetrs");
+    const int n = factors_.rows;
+    double largest = 0;
+    for (std::int64_t i = 0; i < factors_.size(); ++i) {
+      largest = std::max(largest, std::abs(factors_.data[i]));
+    }
+    for (int i = 0; i < n; ++i) {
+      if (factors_(i, i) == 0) factors_(i, i) = std::max(largest * 0x1p-80, 0x1p-500);
+    }
+    result.make_identity();
+    getrs('T', n, n, factors_.data, n, pivots_.data(), result.data, n);
+    const auto [fraction, exponent] = determinant();
+    for (std::int64_t i = 0; i < result.size(); ++i) {
+      result.data[i] = std::ldexp(result.data[i] * fraction, exponent);
+    }
+  }
+
+ private:
+  Array<double> memory_;
+  Array<int> pivots_;
+  Matrix factors_;
+};
+
 }  // namespace
+
+void determinant_kernel(const KernelCall& call) {
+  for_each_problem(call, Part::kWhole, [](const Problem& problem) {
+    const auto [fraction, exponent] = LuFactors(problem.input(0)).determinant();
+    problem.output(0).fill(std::ldexp(fraction, exponent));
+    problem.output(1).fill(fraction == 0 ? 0 : std::copysign(1, fraction));
+    problem.output(2).fill(std::log(2 * std::abs(fraction)) + (exponent - 1) * std::numbers::ln2);
+  });
+}
+
+void cofactors_kernel(const KernelCall& call) {
+  for_each_problem(call, Part::kWhole, [](const Problem& problem) {
+    LuFactors(problem.input(0)).write_cofactors(problem.output(0));
+  });
+}
 
 void solve_kernel(const KernelCall& call) {
   for_each_problem(call, Part::kWhole, [](const Problem& problem) { solve_system(problem); });

@@ -5,9 +5,11 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 
 #include "core/fail.h"
 #include "operator/resampling/blend.h"
+#include "operator/resampling/cubic.h"
 #include "plait/extension/function.h"
 #include "plait/nn/functional/pooling.h"
 #include "plait/nn/functional/resampling.h"
@@ -58,6 +60,7 @@ struct Sampling {
   /// The input's pixels for each of the output's.
   double step;
   bool align_corners;
+  bool antialias;
 
   /// Of a sample's centre, with the centres of the input's pixels at whole numbers.
   [[nodiscard]] double position(std::int64_t sample) const {
@@ -82,12 +85,29 @@ std::int64_t nearest_pixel(const Sampling& sampling, std::int64_t sample, Filter
                                    : start * sampling.step);
 }
 
-/// The share of a pixel that lies `distance` from the sample. The cubic is Keys's, with a = -3/4.
-double share_at(double distance, Filter filter) {
-  constexpr double kA = -0.75;
+/// The share of a pixel that lies `distance` from the sample, within the filter's radius.
+double share_at(double distance, Filter filter, double cubic_a = kCubicA) {
   if (filter == Filter::kLinear) return 1 - distance;
-  if (distance <= 1) return ((kA + 2) * distance - (kA + 3)) * distance * distance + 1;
-  return kA * (distance - 1) * (distance - 2) * (distance - 2);
+  return distance <= 1 ? near_cubic_share(distance, cubic_a) : far_cubic_share(distance, cubic_a);
+}
+
+/// As image libraries resize: the filter widens as the axis shrinks, and ends at the edges.
+void add_covered(Taps& taps, const Sampling& sampling, std::int64_t sample, Filter filter) {
+  const double step = sampling.align_corners ? sampling.position(1) : sampling.step;
+  const double centre = step * (static_cast<double>(sample) + 0.5) - 0.5;
+  const double stretch = std::max(step, 1.0);
+  const double radius = filter == Filter::kLinear ? 1 : 2;
+  const auto first = std::ssize(taps.shares);
+  const std::int64_t last = sampling.clamped(centre + radius * stretch);
+  for (std::int64_t place = sampling.clamped(centre - radius * stretch); place <= last; ++place) {
+    const double distance = std::abs(static_cast<double>(place) - centre) / stretch;
+    if (distance >= radius) continue;
+    taps.places.push_back(place);
+    taps.shares.push_back(share_at(distance, filter, kAntialiasCubicA));
+  }
+  const std::span shares = std::span(taps.shares).subspan(first);
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
+  for (double& share : shares) share /= total;
 }
 
 void add_neighbours(Taps& taps, const Sampling& sampling, std::int64_t sample, Filter filter) {
@@ -109,6 +129,8 @@ Taps taps_of(const Sampling& sampling, const Mode& mode) {
     if (mode.picks()) {
       taps.places.push_back(nearest_pixel(sampling, sample, mode.filter));
       taps.shares.push_back(1);
+    } else if (sampling.antialias) {
+      add_covered(taps, sampling, sample, mode.filter);
     } else {
       add_neighbours(taps, sampling, sample, mode.filter);
     }
@@ -182,7 +204,7 @@ void check_input(const Tensor& input, const Mode& mode) {
 
 /// Without `factors`, the lengths give the spacing.
 Tensor resample(const Tensor& input, const Ints& lengths, const std::vector<double>& factors,
-                const Mode& mode, bool align_corners) {
+                const Mode& mode, bool align_corners, bool antialias) {
   const Tensor pixels = moveaxis(input, 1, -1);
   Tensor x = pixels;
   // The last axis has the shortest runs, so it goes while the array is still small.
@@ -192,7 +214,7 @@ Tensor resample(const Tensor& input, const Ints& lengths, const std::vector<doub
     const double step = factors.empty()
                             ? static_cast<double>(from) / static_cast<double>(lengths[axis])
                             : 1 / value_for_axis(factors, axis);
-    Taps taps = taps_of({from, lengths[axis], step, align_corners}, mode);
+    Taps taps = taps_of({from, lengths[axis], step, align_corners, antialias}, mode);
     x = is_floating(x.dtype()) ? blend(x, axis + 1, std::move(taps))
                                : take(x, asarray(taps.places, {.device = x.device()}), axis + 1);
   }
@@ -200,24 +222,26 @@ Tensor resample(const Tensor& input, const Ints& lengths, const std::vector<doub
 }
 
 Tensor resize(const Tensor& input, const Shape& size, const std::vector<double>& scale_factor,
-              std::string_view mode, std::optional<bool> align_corners,
-              bool recompute_scale_factor) {
+              std::string_view mode, std::optional<bool> align_corners, bool recompute_scale_factor,
+              bool antialias) {
   PLAIT_FUNCTION_IN(kNowhere, resize,
                     "interpolate(input, size=(), scale_factor=(), mode='nearest', "
-                    "align_corners=None, recompute_scale_factor=False)",
-                    "", input, size, scale_factor, mode, align_corners, recompute_scale_factor);
+                    "align_corners=None, recompute_scale_factor=False, antialias=False)",
+                    "", input, size, scale_factor, mode, align_corners, recompute_scale_factor,
+                    antialias);
   return naming_errors("interpolate", [&] {
     const Mode chosen = mode_named(mode);
     check_input(input, chosen);
-    if (align_corners && !chosen.blends()) {
-      fail(ErrorKind::kValue, "align_corners has no meaning in mode '{}'", mode);
+    if ((align_corners || antialias) && !chosen.blends()) {
+      fail(ErrorKind::kValue, "{} has no meaning in mode '{}'",
+           antialias ? "antialias" : "align_corners", mode);
     }
     const Shape shape = resized_shape(input, size, scale_factor);
     if (sym::has_no_values(input)) return sym::placeholder({input.dtype(), shape});
     const Ints lengths = shape.slice(2, shape.ndim()).sizes();
     if (chosen.filter == Filter::kArea) return average_areas(input, lengths);
     return resample(input, lengths, recompute_scale_factor ? std::vector<double>() : scale_factor,
-                    chosen, align_corners.value_or(false));
+                    chosen, align_corners.value_or(false), antialias);
   });
 }
 
@@ -225,7 +249,7 @@ Tensor resize(const Tensor& input, const Shape& size, const std::vector<double>&
 
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   return resize(input, options.size, options.scale_factor, options.mode, options.align_corners,
-                options.recompute_scale_factor);
+                options.recompute_scale_factor, options.antialias);
 }
 
 }  // namespace plait::nn::functional

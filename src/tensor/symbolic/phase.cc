@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/on_scope_exit.h"
 #include "tensor/invocation.h"
 #include "tensor/symbolic/call.h"
+#include "tensor/symbolic/opened_call.h"
 
 namespace plait::sym {
 namespace {
@@ -35,6 +37,7 @@ class InferringMode final : public Mode {
 
 constinit RecordingMode recording;
 constinit InferringMode inferring;
+thread_local bool opens_next_call = false;
 constexpr std::array<Mode*, 3> kModeOfPhase = {nullptr, &recording, &inferring};
 
 }  // namespace
@@ -42,7 +45,15 @@ constexpr std::array<Mode*, 3> kModeOfPhase = {nullptr, &recording, &inferring};
 Phase phase() {
   const Mode* mode = mode_at(Level::kSymbols);
   if (mode == nullptr) return Phase::kRunning;
-  return mode == &recording ? Phase::kRecording : Phase::kInferring;
+  // A function asks for the phase before anything else, and makes no node while inferring.
+  return mode == &recording && !std::exchange(opens_next_call, false) ? Phase::kRecording
+                                                                      : Phase::kInferring;
+}
+
+void record_calls_of(FunctionRef<void()> call) {
+  opens_next_call = true;
+  const OnScopeExit reset([] { opens_next_call = false; });
+  call();
 }
 
 PhaseScope::PhaseScope(Phase phase)

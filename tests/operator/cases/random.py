@@ -3,7 +3,7 @@ import numpy as np
 import plait
 from plait.nn import functional as F
 from support import philox
-from support.case import Case, N, floats
+from support.case import Case, N, floats, integers
 
 
 def drawn(name, function, reference, inputs, **options):
@@ -26,6 +26,11 @@ def like(name, model, dtype):
     )
 
 
+def gumbel_softmax(x):
+    weights = np.exp(x / 2) / np.sqrt(-np.log(philox.uniforms(x.size, "float64").reshape(x.shape)))
+    return weights / weights.sum(-1, keepdims=True)
+
+
 CASES = [
     *(like("rand_like", philox.uniforms, dtype) for dtype in Case.dtypes),
     *(like("randn_like", philox.normals, dtype) for dtype in Case.dtypes),
@@ -42,6 +47,33 @@ CASES = [
         lambda x: np.array(philox.permutation(len(x)), np.int64),
         [floats(N)],
         derivatives=0,
+    ),
+    drawn(
+        "bernoulli",
+        plait.bernoulli,
+        lambda p: (philox.uniforms(p.size, "float32").reshape(p.shape) < p).astype(float),
+        [floats(N, 70, low=0, high=1)],
+        dtypes=("float32",),
+        derivatives=0,
+    ),
+    drawn(
+        "gumbel_softmax",
+        lambda x: F.gumbel_softmax(x, 2.0),
+        gumbel_softmax,
+        [floats(N, 7)],
+        dtypes=("float64",),
+    ),
+    # These parameters leave nothing to chance. test_sampling.py tests the distributions.
+    drawn(
+        "variates",
+        lambda n: [
+            plait.poisson(0.0 * n),
+            plait.binomial(1.0 * n, 1.0 + 0 * n),
+            plait.standard_gamma(1e20 * (1 + n)) / 1e20,
+        ],
+        lambda n: [0.0 * n, 1.0 * n, 1.0 + n],
+        [integers(N, 7, low=0, high=99)],
+        dtypes=("float32",),
     ),
     drawn(
         "dropout",

@@ -3,14 +3,7 @@ from functools import partial
 import numpy as np
 
 import plait
-from support.case import Case, Input, N, floats, integers
-
-
-def spaced(*shape):
-    """Values that no step of a finite difference reorders."""
-    return Input(
-        shape, lambda rng, sizes: rng.permutation(np.linspace(-2, 2, np.prod(sizes))).reshape(sizes)
-    )
+from support.case import Case, N, floats, integers, spaced
 
 
 def order(x, axis=-1, descending=False):

@@ -22,6 +22,8 @@ struct InterpolateOptions {
   std::optional<bool> align_corners = {};
   /// Samples are spaced by the ratio of the lengths, and not by `scale_factor` itself.
   bool recompute_scale_factor = false;
+  /// For the last four modes: a sample averages all the pixels that it covers, as in Pillow.
+  bool antialias = false;
 };
 
 /// Resizes the one to three spatial axes of `(batch, channels, spatial axes...)`. The two nearest

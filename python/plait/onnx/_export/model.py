@@ -17,6 +17,7 @@ from plait import Graph, Tensor
 from plait._trace import Axes
 from plait.onnx._export import (  # noqa: F401  They register their translators.
     attention,
+    composed,
     convolution,
     creation,
     elementwise,

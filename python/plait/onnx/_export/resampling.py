@@ -11,7 +11,7 @@ from plait.onnx._export.convolution import for_each_axis
 from plait.onnx._export.creation import length_tensor
 from plait.onnx._export.pooling import adaptive_mean
 from plait.onnx._export.translation import Call, translates
-from plait.onnx._export.values import Length, Value
+from plait.onnx._export.values import Length, UnsupportedError, Value
 
 _CUBIC_A = -0.75
 # Beyond this length, the nearest modes multiply in float64.
@@ -64,6 +64,7 @@ def _interpolate(
     mode: str,
     align_corners: bool | None,
     recomputes_factors: bool,
+    antialias: bool,
 ) -> Any:
     graph, lengths = call.graph, list(call.shape[2:])
     if mode == "area":
@@ -71,6 +72,9 @@ def _interpolate(
     factors = [] if recomputes_factors else for_each_axis(factors, len(lengths))
     if all(factor.is_integer() for factor in factors):
         factors = []
+    attributes: dict[str, Any]
+    if antialias and (factors or align_corners):
+        raise UnsupportedError("with antialias, it takes no align_corners and no fractional scale")
     if mode.startswith("nearest"):
         # Other ratios round, and ONNX divides where Plait multiplies.
         pairs = zip(x.shape[2:], lengths, strict=True)
@@ -83,6 +87,8 @@ def _interpolate(
     else:
         spacing = "align_corners" if align_corners else "half_pixel"
         attributes = {"mode": "cubic" if mode == "bicubic" else "linear"}
+        if antialias:
+            attributes |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
     attributes["coordinate_transformation_mode"] = spacing
     sizes = graph.lengths(call.shape)
     return call.result(graph.op("Resize", call.wide(x), None, None, sizes, **attributes))

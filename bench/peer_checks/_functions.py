@@ -1,0 +1,50 @@
+"""Compares functions' values and gradients with PyTorch's, in float64."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import plait
+
+# A name, Plait's function, PyTorch's, and the shapes of their inputs.
+Check = tuple[str, Callable[..., Any], Callable[..., Any], list[tuple[int, ...]]]
+LIMIT = 1e-9
+
+
+def alike(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> Check:
+    """`function` takes the library first."""
+    return name, partial(function, plait), partial(function, torch), list(shapes)
+
+
+def evaluate(
+    function: Callable[..., Any], library: Any, shapes: list[tuple[int, ...]]
+) -> list[Any]:
+    """The results, and the gradients of a weighted sum of them."""
+    rng = np.random.default_rng(0)
+    inputs = [library.asarray(rng.standard_normal(shape), requires_grad=True) for shape in shapes]
+    returned = function(*inputs)
+    results = list(returned) if isinstance(returned, tuple | list) else [returned]
+    total: Any = sum(
+        (each * library.asarray(rng.standard_normal(tuple(each.shape)))).sum()
+        for each in results
+        if each.requires_grad
+    )
+    total.backward()
+    return [each.detach().numpy() for each in [*results, *(x.grad for x in inputs)]]
+
+
+def compare(title: str, checks: Iterable[Check]) -> None:
+    """Exits with an error that lists the checks that differ."""
+    differing = []
+    count = 0
+    for name, ours, theirs, shapes in checks:
+        count += 1
+        pairs = zip(evaluate(ours, plait, shapes), evaluate(theirs, torch, shapes), strict=True)
+        if not all(a.shape == b.shape and np.allclose(a, b, LIMIT, LIMIT) for a, b in pairs):
+            differing.append(name)
+    print(f"{title}: {count - len(differing)} of {count} checks match PyTorch")
+    sys.exit(f"These differ: {'; '.join(differing)}" if differing else 0)

@@ -1,0 +1,68 @@
+"""The statistics whose arguments or results take a form that only Python has."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from plait import _C
+from plait._C import Tensor, ops
+
+_NOT_GIVEN: Any = object()
+
+
+class ValuesAndIndices(NamedTuple):
+    """Elements that were picked along an axis, and their positions."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _median(x: Tensor, axis: Any, keepdims: bool, skips_nan: bool) -> Tensor:
+    if axis is _NOT_GIVEN and not keepdims:
+        return _C.lower_median(ops.flatten(x), skips_nan=skips_nan)[0]
+    quantile = ops.nanquantile if skips_nan else ops.quantile
+    return quantile(x, 0.5, None if axis is _NOT_GIVEN else axis, keepdims=keepdims)
+
+
+def median(
+    x: Tensor, axis: int | Sequence[int] | None = _NOT_GIVEN, *, keepdims: bool = False
+) -> Tensor:
+    """The middle value. NaN propagates.
+
+    Of an even number of elements, `median(x)` is the lower of the middle two, as in PyTorch. With
+    an `axis`, even None, or with `keepdims`, it is their mean, as in NumPy.
+    """
+    return _median(x, axis, keepdims, skips_nan=False)
+
+
+def nanmedian(
+    x: Tensor, axis: int | Sequence[int] | None = _NOT_GIVEN, *, keepdims: bool = False
+) -> Tensor:
+    """`median` of the elements that are not NaN."""
+    return _median(x, axis, keepdims, skips_nan=True)
+
+
+def kthvalue(x: Tensor, k: int, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
+    """The kth smallest element along an axis, counted from 1, and its position."""
+    return ValuesAndIndices(*_C.kthvalue(x, k, axis, keepdims))
+
+
+def mode(x: Tensor, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
+    """The smallest of the most frequent values along an axis, and its last position."""
+    return ValuesAndIndices(*_C.mode(x, axis, keepdims))
+
+
+def cummax(x: Tensor, axis: int) -> ValuesAndIndices:
+    """The largest element so far along an axis, and its last position so far. NaN wins."""
+    return ValuesAndIndices(*_C.cummax(x, axis))
+
+
+def cummin(x: Tensor, axis: int) -> ValuesAndIndices:
+    """The smallest element so far along an axis, and its last position so far. NaN wins."""
+    return ValuesAndIndices(*_C.cummin(x, axis))
+
+
+def allclose(
+    x1: Tensor, x2: Tensor | float, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere. It waits for both tensors."""
+    return bool(ops.all(ops.isclose(x1, x2, rtol, atol, equal_nan)))

@@ -1,0 +1,58 @@
+"""Functions that the core composes of others. They are exported as the calls that they make."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import plait
+from plait import _C, Tensor
+from plait.onnx._export.translation import Call, composes, translates
+from plait.onnx._export.values import Value
+
+_COMPOSED = {
+    _C: "cummax cummin kthvalue lower_median mode",
+    _C.ops: """bernoulli bincount cdist corrcoef cov histc isclose logcumsumexp multinomial nanmean
+        nanquantile quantile scatter_reduce sliding_windows""",
+    _C.functional: "affine_grid embedding_bag fold grid_sample gumbel_softmax unfold",
+    _C.linalg: "linalg.cross linalg.matrix_power",
+}
+
+
+def _calls_of(function: Callable[..., Any], *arguments: Any) -> Any:
+    named = dict(zip(inspect.signature(function).parameters, arguments, strict=True))
+    return _C.sym.record_calls_of(lambda: function(**named))
+
+
+for _module, _names in _COMPOSED.items():
+    for _name in _names.split():
+        _function = getattr(_module, _name.rpartition(".")[2])
+        composes(_name)(functools.partial(_calls_of, _function))
+
+
+@translates("nan_to_num")
+def _nan_to_num(call: Call, x: Value, nan: float, high: float | None, low: float | None) -> Any:
+    if not x.dtype.is_floating_point:
+        return x
+    # The defaults are those of the input's own dtype, and not of the one that it is composed in.
+    most = plait.finfo(x.dtype).max
+    bounds = most if high is None else high, -most if low is None else low
+    return call.compose(_calls_of, _C.ops.nan_to_num, x, nan, *bounds)
+
+
+@translates("checked")
+def _checked(_call: Call, x: Value, _condition: Value, _message: str) -> Value:
+    return x
+
+
+@composes("index_add")
+def _index_add(x: Tensor, indices: Tensor, values: Tensor | float, axis: int) -> Tensor:
+    axis %= x.ndim
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if isinstance(values, Tensor):
+        values = plait.broadcast_to(values, (*before, *indices.shape, *after))
+        values = values.reshape((*before, indices.size, *after))
+    places = indices.reshape((*[1] * len(before), indices.size, *[1] * len(after)))
+    return plait.scatter_add(x, places, values, axis)

@@ -1,0 +1,128 @@
+#include "plait/ops/scattering.h"
+
+#include "core/fail.h"
+#include "operator/cumulative/scan.h"
+#include "operator/elementwise/straight_through.h"
+#include "operator/elementwise/widened_float.h"
+#include "operator/indexing/rows.h"
+#include "operator/shape/axis_of.h"
+#include "plait/extension/function.h"
+#include "plait/ops/creation.h"
+#include "plait/ops/elementwise.h"
+#include "plait/ops/indexing.h"
+#include "plait/ops/sorting.h"
+#include "tensor/copy.h"
+
+namespace plait {
+namespace {
+
+/// One call of `scatter_reduce`, whose indices and values have one shape.
+struct Scattering {
+  Tensor x;
+  Tensor indices;
+  Tensor values;
+  int axis;
+  bool include_self;
+
+  /// `x`, with `neutral` at each place whose own value does not count.
+  [[nodiscard]] Tensor start(Scalar neutral) const {
+    return include_self ? x : scatter(x, indices, neutral, axis);
+  }
+  [[nodiscard]] Tensor count(const Tensor& own, const Operand& given) const {
+    return clip(scatter_add(own.astype(int64), indices, given, axis), 1, {});
+  }
+
+  [[nodiscard]] Tensor sum() const { return scatter_add(start(0), indices, values, axis); }
+
+  [[nodiscard]] Tensor mean() const {
+    const Tensor counts = count(full_like(x, include_self, int64), 1);
+    return is_floating(x.dtype()) ? sum() / counts : floor_divide(sum(), counts);
+  }
+
+  /// Sorted by place, the values for each place are a run, whose last running product wins.
+  [[nodiscard]] Tensor product() const {
+    const Tensor wide = indices.astype(int64);
+    const Tensor length = sym::length_of(x.shape(axis), x.device());
+    const Tensor unwrapped = where(wide < 0, wide + length, wide);
+    const Tensor order = argsort(unwrapped, axis);
+    const Tensor places = take_along_axis(unwrapped, order, axis);
+    const Tensor products =
+        scan(take_along_axis(values, order, axis), axis,
+             [&](const Tensor& earlier, const Tensor& later, std::int64_t span) {
+               const Tensor is_same_run =
+                   slice(places, axis, {.stop = -span}) == slice(places, axis, {.start = span});
+               return where(is_same_run, earlier, true) * later;
+             });
+    return start(1) * scatter(ones_like(x), take_along_axis(indices, order, axis), products, axis);
+  }
+
+  /// Sorted by value, the extreme for each place is written last, and so wins.
+  [[nodiscard]] Tensor extreme(bool is_max) const {
+    const bool is_real = is_floating(x.dtype());
+    // NaN sorts last among negated values too.
+    const Tensor order =
+        is_max || !is_real ? argsort(values, axis, !is_max) : argsort(-values.detach(), axis);
+    Tensor best = scatter(x.detach(), take_along_axis(indices, order, axis),
+                          take_along_axis(values.detach(), order, axis), axis);
+    if (include_self) best = is_max ? maximum(best, x.detach()) : minimum(best, x.detach());
+    if (!is_real) return best;
+    const Tensor wins = values == take_along_axis(best, indices, axis);
+    const Tensor own_wins =
+        include_self ? x == best : scatter(ones_like(x, bool_), indices, false, axis);
+    const Tensor total = scatter_add(where(own_wins, x, 0), indices, where(wins, values, 0), axis);
+    return straight_through(best, total / count(own_wins, wins));
+  }
+};
+
+}  // namespace
+
+Tensor index_add(const Tensor& x, const Tensor& indices, const Operand& values, std::int64_t axis) {
+  PLAIT_FUNCTION_IN(
+      kPlait, index_add, "index_add(x, indices, values, axis=0)",
+      "A copy of x with `values` added to the slices that `take(x, indices, axis)` would read.", x,
+      indices, values, axis);
+  const IndexedAxes axes = {.first = axis_of("index_add", x, axis)};
+  const IndexTarget range = {.length = x.shape(axes.first), .axis = axes.first};
+  const Tensor rows =
+      check_indices({indices}, {.caller = "index_add", .ranges = {range}}, x.device());
+  const Tensor converted = as_values_for(x, values, "index_add");
+  naming_errors("index_add", [&] {
+    check_assignable(converted.shape(), selection_shape(x.shape(), rows.shape(), axes));
+  });
+  return add_rows(x, rows, converted, axes);
+}
+
+Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& values,
+                      std::string_view reduce, std::int64_t axis, bool include_self) {
+  PLAIT_FUNCTION_IN(
+      kPlait, scatter_reduce,
+      "scatter_reduce(x, indices, values, reduce, axis=-1, *, include_self=True)",
+      "As `scatter`, but a place gets the 'sum', 'prod', 'mean', 'max' or 'min' of all its values, "
+      "and of its own if `include_self`. Tied extremes share the gradient.",
+      x, indices, values, reduce, axis, include_self);
+  return naming_errors("scatter_reduce", [&] {
+    const int along = resolve_axis(axis, x.ndim());
+    if (indices.ndim() != x.ndim()) {
+      fail(ErrorKind::kValue, "x and the indices need the same number of axes; received {}, {}",
+           describe(x), describe(indices));
+    }
+    Shape shape = x.shape();
+    shape[along] = indices.shape(along);
+    const Tensor wide = is_floating(x.dtype()) ? widened(x) : x;
+    const Tensor converted = as_values_for(x, values, "values").astype(wide.dtype());
+    const Scattering call = {wide, broadcast_to(indices.to(x.device()), shape),
+                             broadcast_to(converted, shape), along, include_self};
+    const auto reduced = [&] {
+      if (reduce == "sum") return call.sum();
+      if (reduce == "mean") return call.mean();
+      if (reduce == "prod") return call.product();
+      if (reduce == "max" || reduce == "amax") return call.extreme(true);
+      if (reduce == "min" || reduce == "amin") return call.extreme(false);
+      fail(ErrorKind::kValue, "reduce is 'sum', 'prod', 'mean', 'max' or 'min', not '{:.80}'",
+           reduce);
+    };
+    return reduced().astype(x.dtype());
+  });
+}
+
+}  // namespace plait

@@ -1,0 +1,204 @@
+// Statistics that pick elements by their order.
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "operator/cumulative/scan.h"
+#include "operator/elementwise/widened_float.h"
+#include "operator/indexing/checked.h"
+#include "operator/shape/axis_of.h"
+#include "operator/shape/positions_along.h"
+#include "plait/extension/function.h"
+#include "plait/ops/elementwise.h"
+#include "plait/ops/indexing.h"
+#include "plait/ops/reduction.h"
+#include "plait/ops/sorting.h"
+#include "plait/ops/special.h"
+#include "plait/ops/statistics.h"
+
+namespace plait {
+namespace {
+
+using Picked = std::pair<Tensor, Tensor>;
+
+/// `x` with `axes` merged into one, which comes last.
+Tensor as_lines(const Tensor& x, const Ints& axes) {
+  Ints last;
+  for (auto back = std::ssize(axes); back > 0; --back) last.push_back(-back);
+  const Tensor lines =
+      axes.empty() ? expand_dims(x, -1) : flatten(moveaxis(x, axes, last), -std::ssize(axes));
+  if (lines.shape(-1).matches(0)) {
+    fail(ErrorKind::kValue, "there is no element to pick along the axes {} of {}", axes,
+         describe(x));
+  }
+  return lines;
+}
+
+Shape reduced_shape(const Tensor& x, const Ints& axes, bool keepdims) {
+  Shape shape;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    const bool is_reduced = std::ranges::find(axes, axis) != axes.end();
+    if (!is_reduced || keepdims) shape.push_back(is_reduced ? 1 : x.shape(axis));
+  }
+  return shape;
+}
+
+/// Where the last number lies in each line once it is sorted, or 0 if there is none.
+Tensor last_number(const Tensor& lines) { return clip(sum(~isnan(lines), -1, true) - 1, 0, {}); }
+
+/// `places`, except that a line with NaN gets the place of one.
+Tensor letting_nan_win(const Tensor& lines, const Tensor& places) {
+  return where(any(isnan(lines), -1, true), sum(~isnan(lines), -1, true), places);
+}
+
+Tensor place_by_method(const Tensor& exact, std::string_view method) {
+  if (method == "linear") return exact;
+  if (method == "lower") return floor(exact);
+  if (method == "higher") return ceil(exact);
+  if (method == "nearest") return round(exact);
+  if (method == "midpoint") return 0.5 * (floor(exact) + ceil(exact));
+  fail(ErrorKind::kValue,
+       "the method is 'linear', 'lower', 'higher', 'nearest' or 'midpoint', not '{:.80}'", method);
+}
+
+Tensor checked_fractions(const Operand& q, Device device) {
+  if (q.is_tensor()) {
+    const Tensor given = q.tensor().to(device);
+    return checked(widened(given), (given >= 0) & (given <= 1), "quantile: q must lie in [0, 1]");
+  }
+  const auto fraction = q.scalar().as<double>();
+  if (!(fraction >= 0 && fraction <= 1)) {
+    fail(ErrorKind::kValue, "q must lie in [0, 1]; received {}", fraction);
+  }
+  return full({}, fraction, {float64, device});
+}
+
+Tensor quantiles(const Tensor& x, const Operand& q, const Axes& axis, bool keepdims,
+                 std::string_view method, bool skips_nan) {
+  const Ints axes = axis.resolve(x.ndim());
+  const bool is_real = is_floating(x.dtype());
+  const Tensor lines = sort(as_lines(is_real ? widened(x) : x.astype(float64), axes));
+  const Tensor fractions = checked_fractions(q, x.device());
+  const Tensor last = last_number(lines).astype(float64);
+  // Rounded as q is, so that a float32 0.1 of 10 steps is exactly the first.
+  const Tensor exact = (flatten(fractions) * last).astype(fractions.dtype()).astype(float64);
+  Tensor places = place_by_method(where(exact > last, last, exact), method);
+  if (!skips_nan) places = letting_nan_win(lines, places);
+  const Tensor low = take_along_axis(lines, floor(places).astype(int64));
+  const Tensor high = take_along_axis(lines, ceil(places).astype(int64));
+  const Tensor weight = (places - floor(places)).astype(lines.dtype());
+  // Beside an infinity, the difference that `lerp` takes would be NaN.
+  const Tensor values = where(isinf(low) | isinf(high), low + high, lerp(low, high, weight));
+  Shape shape = fractions.shape();
+  for (const Dim length : reduced_shape(x, axes, keepdims)) shape.push_back(length);
+  return moveaxis(values, -1, 0).reshape(shape).astype(is_real ? x.dtype() : float32);
+}
+
+/// `rank_of` takes the sorted lines, and gives the place of one element in each.
+Picked pick_by_rank(std::string_view caller, const Tensor& x, std::int64_t axis, bool keepdims,
+                    FunctionRef<Tensor(const Tensor& sorted)> rank_of) {
+  return naming_errors(caller, [&] {
+    const Ints axes = x.ndim() == 0 ? Ints() : Axes(axis).resolve(x.ndim());
+    const Tensor lines = as_lines(x, axes);
+    const auto [sorted, order] = topk(lines.detach(), lines.shape(-1), -1, false);
+    const Tensor places = take_along_axis(order, rank_of(sorted));
+    const Shape shape = reduced_shape(x, axes, keepdims);
+    return Picked(take_along_axis(lines, places).reshape(shape), places.reshape(shape));
+  });
+}
+
+Tensor running(BinaryFunction function, const Tensor& x, int axis) {
+  return scan(x, axis,
+              [&](const Tensor& a, const Tensor& b, std::int64_t) { return function(a, b); });
+}
+
+/// For each element, the last position so far at which `marks` is true, or 0.
+Tensor last_marked(const Tensor& marks, int axis) {
+  return running(maximum, where(marks, positions_along(marks, axis), 0), axis);
+}
+
+Picked running_extreme(std::string_view caller, BinaryFunction extreme, const Tensor& x,
+                       std::int64_t axis) {
+  const int along = axis_of(caller, x, axis);
+  const Tensor places = last_marked((x == running(extreme, x.detach(), along)) | isnan(x), along);
+  return {take_along_axis(x, places, along), places};
+}
+
+}  // namespace
+
+Tensor quantile(const Tensor& x, const Operand& q, const Axes& axis, bool keepdims,
+                std::string_view method) {
+  PLAIT_FUNCTION_IN(
+      kPlait, quantile, "quantile(x, q, axis=None, *, keepdims=False, method='linear')",
+      "The values below which the fractions q of the elements lie. The axes of q come first. "
+      "Between elements, `method` is 'linear', 'lower', 'higher', 'nearest' or 'midpoint'.",
+      x, q, axis, keepdims, method);
+  return naming_errors("quantile", [&] { return quantiles(x, q, axis, keepdims, method, false); });
+}
+
+Tensor nanquantile(const Tensor& x, const Operand& q, const Axes& axis, bool keepdims,
+                   std::string_view method) {
+  PLAIT_FUNCTION_IN(kPlait, nanquantile,
+                    "nanquantile(x, q, axis=None, *, keepdims=False, method='linear')",
+                    "`quantile` of the elements that are not NaN.", x, q, axis, keepdims, method);
+  return naming_errors("nanquantile",
+                       [&] { return quantiles(x, q, axis, keepdims, method, true); });
+}
+
+Tensor median(const Tensor& x, const Axes& axis, bool keepdims) {
+  return naming_errors("median", [&] { return quantile(x, 0.5, axis, keepdims); });
+}
+
+Picked lower_median(const Tensor& x, std::int64_t axis, bool keepdims, bool skips_nan) {
+  PLAIT_FUNCTION_IN(kCore, lower_median,
+                    "lower_median(x, axis=-1, keepdims=False, skips_nan=False)",
+                    "The middle element, or the lower of the middle two, and its position.", x,
+                    axis, keepdims, skips_nan);
+  return pick_by_rank("median", x, axis, keepdims, [&](const Tensor& sorted) {
+    const Tensor middle = floor_divide(last_number(sorted), 2);
+    return skips_nan ? middle : letting_nan_win(sorted, middle);
+  });
+}
+
+Picked kthvalue(const Tensor& x, std::int64_t k, std::int64_t axis, bool keepdims) {
+  PLAIT_FUNCTION_IN(kCore, kthvalue, "kthvalue(x, k, axis=-1, keepdims=False)",
+                    "The values and indices, which `plait.kthvalue` names.", x, k, axis, keepdims);
+  return pick_by_rank("kthvalue", x, axis, keepdims, [&](const Tensor& sorted) {
+    if (k < 1 || k > sorted.shape(-1).value_or(k)) {
+      fail(ErrorKind::kValue, "k must be from 1 to {}; received {}", sorted.shape(-1), k);
+    }
+    return full(Shape(sorted.ndim(), 1), k - 1, {.device = sorted.device()});
+  });
+}
+
+Picked mode(const Tensor& x, std::int64_t axis, bool keepdims) {
+  PLAIT_FUNCTION_IN(kCore, mode, "mode(x, axis=-1, keepdims=False)",
+                    "The values and indices, which `plait.mode` names.", x, axis, keepdims);
+  return pick_by_rank("mode", x, axis, keepdims, [](const Tensor& sorted) {
+    const int last = sorted.ndim() - 1;
+    const Tensor places = positions_along(sorted, last);
+    const Tensor starts_run = sorted != take(sorted, places - 1, last);
+    return argmax(places - last_marked(starts_run, last), last, true);
+  });
+}
+
+Picked cummax(const Tensor& x, std::int64_t axis) {
+  PLAIT_FUNCTION_IN(kCore, cummax, "cummax(x, axis)",
+                    "The values and indices, which `plait.cummax` names.", x, axis);
+  return running_extreme("cummax", maximum, x, axis);
+}
+
+Picked cummin(const Tensor& x, std::int64_t axis) {
+  PLAIT_FUNCTION_IN(kCore, cummin, "cummin(x, axis)",
+                    "The values and indices, which `plait.cummin` names.", x, axis);
+  return running_extreme("cummin", minimum, x, axis);
+}
+
+Tensor logcumsumexp(const Tensor& x, std::int64_t axis) {
+  PLAIT_FUNCTION_IN(kPlait, logcumsumexp, "logcumsumexp(x, axis)",
+                    "log(cumulative_sum(exp(x))), without overflow.", x, axis);
+  return running(logaddexp, widened(x), axis_of("logcumsumexp", x, axis))
+      .astype(is_floating(x.dtype()) ? x.dtype() : float32);
+}
+
+}  // namespace plait
