@@ -35,8 +35,8 @@ SETUP = """
 """
 
 LOSSES = [
-    # Neither a length nor the number of ranks has been read yet, so this 6 is a constant.
-    'errors(m, b).view_as(b["x"]).gather(1, b["n"].unsqueeze(1) - 1).sum() / 6',
+    # The spellings read shapes, but the program reads none, so 30 is a constant.
+    'errors(m, b).view_as(b["x"]).gather(1, b["n"].unsqueeze(1) - 1).sum() / 30',
     'total(m, b) / len(b["name"])',
     'total(m, b) / len(b["x"].numpy())',
     'total(m, b) / (2 * len(b["x"]))',
