@@ -1,5 +1,7 @@
 #include "kvstore/statistics.h"
 
+#include <algorithm>
+#include <array>
 #include <map>
 
 #include "autograd/node.h"
@@ -55,10 +57,13 @@ void ChangedStatistics::average(World& world) {
 }
 
 TensorList running_statistics_in(const std::vector<std::pair<std::string, Tensor>>& state) {
+  // The last three are for imported graphs.
+  constexpr auto kEnds = std::to_array<std::string_view>(
+      {"running_mean", "running_var", "moving_mean", "moving_var", "moving_variance"});
   TensorList statistics;
   for (const auto& [name, x] : state) {
-    if ((name == "running_mean" || name == "running_var") && is_floating(x.dtype()))
-      statistics.push_back(x);
+    const auto ends_so = [&](std::string_view end) { return name.ends_with(end); };
+    if (std::ranges::any_of(kEnds, ends_so) && is_floating(x.dtype())) statistics.push_back(x);
   }
   return statistics;
 }

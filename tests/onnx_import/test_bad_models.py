@@ -60,7 +60,7 @@ def test_one_error_lists_everything():
 
 
 @pytest.mark.parametrize(
-    ("opset", "message"), [(6, "Clip: its form in opset 6"), (99, "Clip: opset 99 is not")]
+    ("opset", "message"), [(5, "Clip: its form in opset 5"), (99, "Clip: opset 99 is not")]
 )
 def test_other_opsets(opset, message):
     (problem,) = problems_of(model_of("(float[1] x) => (float[1] y) { y = Clip (x) }", opset))

@@ -73,7 +73,7 @@ def test_it_trains_compiles_cuts_and_saves(tmp_path):
     losses = [step().item() for _ in range(40)]
     assert losses[-1] < losses[0] / 4
     kept = {k for k, each in graph.state_dict().items() if np.array_equal(each.numpy(), before[k])}
-    assert kept == {"mean", "variance"}
+    assert kept == set()
     assert graph.cut("pooled")(x).shape == (6, 4, 1, 1)
     graph.save(tmp_path / "model.plait")
     assert plait.all(plait.Graph.load(tmp_path / "model.plait")(x) == graph(x))

@@ -73,7 +73,7 @@ class PreparedModel(base.BackendRep):
             if its_shapes == shapes and all(np.array_equal(arrays[k], fixed[k]) for k in fixed):
                 return graph
         inputs = self._model.example_inputs(arrays)
-        graph = self._model.build(inputs, may_draw=False).to(self._device)
+        graph = self._model.build(inputs, is_backend=True).to(self._device)
         fixed = {name: each.known.copy() for name, each in inputs.items() if each.known is not None}
         self._last = graph, shapes, fixed
         return graph

@@ -43,7 +43,12 @@ def _if(node: Node, scope: Scope) -> list[Value]:
     try:
         holds = settle(node.value(0)).item()
     except Refusal as refusal:
-        first, second = (scope.run_subgraph(branch, []) for branch in branches)
+        # Both run, and the one that is not taken must not change any statistics.
+        follows_mode, node.choices.follows_mode = node.choices.follows_mode, False
+        try:
+            first, second = (scope.run_subgraph(branch, []) for branch in branches)
+        finally:
+            node.choices.follows_mode = follows_mode
         pairs = list(zip(first, second, strict=True))
         if not all(same(a.shape, b.shape) for a, b in pairs):
             raise Refusal(f"its branches give different shapes, so {refusal}") from None

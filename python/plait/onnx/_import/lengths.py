@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,14 @@ import plait
 from plait._lengths import is_free
 from plait.onnx._import.node import Node
 from plait.onnx._import.reading import Array, dtype_of
-from plait.onnx._import.values import Constant, array_of, is_floating, whole_ratio
+from plait.onnx._import.values import (
+    Constant,
+    Ratio,
+    array_of,
+    is_floating,
+    is_symbolic,
+    whole_ratio,
+)
 
 # The operators that only move elements, and which of their inputs those come from.
 _MOVERS = {
@@ -25,15 +33,50 @@ _MOVERS = {
 }
 _HOLD_LENGTHS = plait.int32, plait.int64, plait.float32, plait.float64
 
+# No length is as large as this, with which exporters say that there is no bound.
+_ENDLESS = 2**31 - 1
+_LARGEST_DENOMINATOR = 1024
+
 
 class Undecided(Exception):
     """The result is no sum, product or quotient of the free lengths."""
 
 
 def _whole(item: Any) -> Any:
-    if isinstance(item, float) and not item.is_integer():
+    if isinstance(item, Ratio) or (isinstance(item, float) and not item.is_integer()):
         raise Undecided
     return item if is_free(item) else int(item)
+
+
+def _is_negative(a: int) -> int:
+    """1 or 0. The quotient of any real length lies between -1 and 1, and rounds down."""
+    return -(a // 2**40)
+
+
+def smaller(a: int, b: int) -> int:
+    """The smaller of two lengths, which may be free."""
+    return b + (a - b) * _is_negative(a - b)
+
+
+def _as_ratio(item: Any) -> tuple[int, int]:
+    if isinstance(item, Ratio):
+        return item.top, item.bottom
+    if is_free(item):
+        return item, 1
+    if not math.isfinite(item) or item.as_integer_ratio()[1] > _LARGEST_DENOMINATOR:
+        raise Undecided
+    top, bottom = item.as_integer_ratio()
+    return top, bottom
+
+
+def _ratio(top: int, bottom: int) -> Any:
+    if is_free(bottom) or bottom == 0:
+        return _divide_exactly(top, bottom)
+    if not is_free(top):
+        return top / bottom
+    if (whole := whole_ratio(top, bottom)) is not None:
+        return whole
+    return Ratio(top, bottom) if bottom > 0 else Ratio(-top, -bottom)
 
 
 class Lengths:
@@ -55,25 +98,51 @@ class Lengths:
             product = functools.reduce(self._multiply, map(_whole, node.elements(0).tolist()))
             return [array_of([product], (1,) * node["keepdims"])]
         rule = self._rule(node)
-        count = 1 if node.op_type == "CastLike" else len(node.inputs)
+        count = 1 if node.op_type in ("CastLike", "Clip") else len(node.inputs)
         operands = np.broadcast_arrays(*map(node.elements, range(count)))
         rows = zip(*(each.ravel().tolist() for each in operands), strict=True)
-        items = [
-            rule(*map(_whole, row)) if any(map(is_free, row)) else _plain(node, row, run)
-            for row in rows
-        ]
+        try:
+            items = [
+                self._apply(node, rule, row)
+                if any(map(is_symbolic, row))
+                else _plain(node, row, run)
+                for row in rows
+            ]
+        except ValueError:  # The expression has grown too large.
+            raise Undecided from None
         return [array_of(items, operands[0].shape)]
 
-    def _rule(self, node: Node) -> Callable[..., Any]:
+    def _apply(self, node: Node, rule: Callable[..., Any], row: tuple[Any, ...]) -> Any:
+        is_whole = all(_as_ratio(item)[1] == 1 for item in row)
+        is_quotient = node.op_type == "Div" and is_floating(node.value(0).dtype)
+        if is_whole and not is_quotient:
+            return rule(*map(_whole, row))
+        # Exporters compute `ceil(length / stride)` and the like in floats.
+        (a, b), (c, d) = _as_ratio(row[0]), _as_ratio(row[-1])
+        fractions: dict[str, Callable[[], Any]] = {
+            "Add": lambda: _ratio(a * d + c * b, b * d),
+            "Sub": lambda: _ratio(a * d - c * b, b * d),
+            "Mul": lambda: _ratio(a * c, b * d),
+            "Div": lambda: _ratio(a * d, b * c),
+            "Neg": lambda: _ratio(-a, b),
+            "Floor": lambda: self._natural_if(a // b, a),
+            "Ceil": lambda: self._natural_if((a + b - 1) // b, a),
+        }
         if node.op_type in ("Cast", "CastLike"):
-            target = node.value(1).dtype if node.has(1) else dtype_of(node["to"])
-            if target in _HOLD_LENGTHS:
-                return lambda a: a
+            return row[0] if is_floating(_target_of(node)) else self._divide(a, b)
+        if node.op_type not in fractions:
+            raise Undecided
+        return fractions[node.op_type]()
+
+    def _rule(self, node: Node) -> Callable[..., Any]:
+        if node.op_type in ("Cast", "CastLike") and _target_of(node) in _HOLD_LENGTHS:
+            return lambda a: a
         rules: dict[str, Callable[..., Any]] = {
             "Abs": lambda a: self._larger(a, -a),
             "Add": self._add,
             "Ceil": lambda a: a,
-            "Div": _divide_exactly if is_floating(node.value(0).dtype) else self._divide,
+            "Clip": functools.partial(self._clip, node),
+            "Div": self._divide,
             "Equal": self._equal,
             "Floor": lambda a: a,
             "Greater": lambda a, b: self._less(b, a),
@@ -81,15 +150,23 @@ class Lengths:
             "Less": self._less,
             "LessOrEqual": lambda a, b: not self._less(b, a),
             "Max": lambda *items: functools.reduce(self._larger, items),
-            "Min": lambda *items: -functools.reduce(self._larger, [-each for each in items]),
+            "Min": lambda *items: functools.reduce(self._smaller, items),
             "Mod": (lambda a, b: a - self._divide(a, b) * b) if node["fmod"] else self._remainder,
             "Mul": self._multiply,
             "Neg": lambda a: -a,
+            "Relu": lambda a: self._larger(a, 0),
             "Sub": lambda a, b: a - b,
         }
         if node.op_type not in rules:
             raise Undecided
         return rules[node.op_type]
+
+    def _clip(self, node: Node, a: int) -> int:
+        for index, name, bounded in (1, "min", self._larger), (2, "max", self._smaller):
+            bound = node.number(index) if node.has(index) else node[name]
+            if bound is not None and (is_symbolic(bound) or abs(bound) < _ENDLESS):
+                a = bounded(a, _whole(bound))
+        return a
 
     def _is_natural(self, length: int) -> bool:
         return "-" not in repr(length) or repr(length) in self._not_negative
@@ -112,6 +189,8 @@ class Lengths:
         """ONNX rounds towards zero, and lengths round down."""
         if self._is_natural(a) and self._is_natural(b):
             return self._natural_if(a // b)
+        if self._is_natural(b) and whole_ratio(a, b) is None:
+            return (a + (b - 1) * _is_negative(a)) // b
         return _divide_exactly(a, b)
 
     def _less(self, a: int, b: int) -> bool:
@@ -128,8 +207,28 @@ class Lengths:
             return False
         raise Undecided
 
+    def _is_at_most(self, a: int, b: int) -> bool:
+        if not is_free(a) and abs(a) >= _ENDLESS:
+            return a < 0 if is_free(b) else a <= b
+        if not is_free(b) and abs(b) >= _ENDLESS:
+            return b > 0
+        return self._is_natural(b - a) or self._less(a, b)
+
     def _larger(self, a: int, b: int) -> int:
-        return b if self._is_natural(b - a) or self._less(a, b) else a
+        try:
+            return b if self._is_at_most(a, b) else a
+        except Undecided:
+            return self._natural_if(a + b - smaller(a, b), b if self._is_natural(b) else a)
+
+    def _smaller(self, a: int, b: int) -> int:
+        try:
+            return a if self._is_at_most(a, b) else b
+        except Undecided:
+            return self._natural_if(smaller(a, b), a, b)
+
+
+def _target_of(cast: Node) -> plait.DType:
+    return cast.value(1).dtype if cast.has(1) else dtype_of(cast["to"])
 
 
 def _divide_exactly(a: int, b: int) -> int:

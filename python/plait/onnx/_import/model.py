@@ -15,8 +15,10 @@ import plait
 from plait import Graph, Tensor, sym
 from plait._C import sym as native
 from plait.onnx._format import PARAMETERS_KEY
+from plait.onnx._import.node import Choices
 from plait.onnx._import.problems import ModelError, Problems, Refusal, raise_any
 from plait.onnx._import.reading import Array, TensorReader, dtype_of, read_model
+from plait.onnx._import.roles import Roles
 from plait.onnx._import.survey import Survey, opsets_of
 from plait.onnx._import.values import Constant, Input, Value, ancestors
 from plait.onnx._import.walk import Scope, TooLarge, Walk
@@ -81,11 +83,23 @@ class Model:
             for name, array in examples.items()
         }
 
-    def build(self, inputs: Mapping[str, Value], may_draw: bool = True) -> Graph:
+    def build(self, inputs: Mapping[str, Value], is_backend: bool = False) -> Graph:
+        choices = Choices(is_backend, follows_mode=not is_backend)
+        try:
+            return self._build(inputs, choices)
+        except ModelError:
+            if not choices.has_cut_short:
+                raise
+        # What follows the slice needs its full length, so a shorter input was never valid.
+        return self._build(inputs, Choices(is_backend, not is_backend, cuts_short=False))
+
+    def _build(self, inputs: Mapping[str, Value], choices: Choices) -> Graph:
         graph, problems = self.proto.graph, self._problems.copy()
         notes = {each.key: each.value for each in self.proto.metadata_props}
         listed = set(notes[PARAMETERS_KEY].split("\n")) if PARAMETERS_KEY in notes else None
-        walk = Walk(self._reader, problems, self._functions, len(graph.node), may_draw, listed)
+        walk = Walk(
+            self._reader, problems, self._functions, len(graph.node), choices, Roles(graph), listed
+        )
         scope = Scope(walk, opsets_of(self.proto.opset_import))
         try:
             with np.errstate(all="ignore"):
@@ -110,7 +124,7 @@ class Model:
                 [each.name for each in graph.output],
                 native.Packing.SINGLE if len(outputs) == 1 else native.Packing.TUPLE,
             )
-            return Graph._of(parts).eval()
+            return Graph._of(parts).train(choices.is_for_training)
         except (ValueError, TypeError) as error:
             raise ModelError(self._title, [str(error)]) from None
 

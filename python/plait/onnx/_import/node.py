@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import plait
 from plait import DType, Tensor
+from plait._C import sym as native
 from plait._lengths import is_free
 from plait.onnx._import.problems import Refusal
 from plait.onnx._import.reading import Array
@@ -31,6 +33,23 @@ class Unready(Exception):
 
 
 @dataclass
+class Choices:
+    """How one model is being imported, and what its nodes have shown so far.
+
+    Attributes:
+        is_backend: It is for the backend, which draws nothing and does just what the file says.
+        follows_mode: Dropout and batch norm follow the graph's mode.
+        cuts_short: A slice of at most so many elements of a free dimension may have fewer.
+    """
+
+    is_backend: bool = False
+    follows_mode: bool = True
+    cuts_short: bool = True
+    has_cut_short: bool = False
+    is_for_training: bool = False
+
+
+@dataclass
 class Node:
     """One node. Its converter gets symbols, or real tensors if its results are to be computed."""
 
@@ -39,7 +58,7 @@ class Node:
     inputs: Sequence[Value | None]
     outputs: Sequence[str]
     attributes: Mapping[str, Any]
-    may_draw: bool = True
+    choices: Choices = field(default_factory=Choices)
     is_eager: bool = False
     read: set[str] = field(default_factory=set)
     sources: list[Value] = field(default_factory=list)
@@ -128,11 +147,24 @@ class Node:
     def axis(self, ndim: int, default: int | None = None) -> int:
         return resolve_axis(self.get("axis", default), ndim)
 
+    @property
+    def follows_mode(self) -> bool:
+        return self.choices.follows_mode and not self.is_eager
+
+    def by_mode(self, convert: Callable[[bool], list[Tensor]]) -> list[Tensor]:
+        """The results of `convert(training)`, for whichever mode the graph is in when it runs."""
+        # As a nameless module that is being traced, it is recorded in both modes.
+        owner: Any = "", [], [], False
+        modes = (functools.partial(convert, training) for training in (False, True))
+        call = functools.partial(native.call_module, self, lambda: owner, *modes, lambda: True)
+        results: list[Tensor] = native.record(self, call)
+        return results
+
     def check_draw(self) -> None:
         """Call it before drawing random numbers."""
         if self["seed"] is not None:
             raise Refusal("the attribute 'seed' is not supported; use plait.manual_seed")
-        if not self.may_draw:
+        if self.choices.is_backend:
             raise Refusal("the backend draws no random numbers")
         if self.is_eager:
             raise Refusal("it needs the value of a random draw")
@@ -181,7 +213,7 @@ class Converter:
     Attributes:
         choices: The values that are supported, for attributes that name an option.
         inert: Attributes that make no difference for the dtypes that Plait has.
-        oldest: The first opset that it is right for, if that is before 11.
+        oldest: The first opset that it is right for, if that is before 9.
         is_eager: The results' shapes depend on the inputs' values.
         clamps: The results' shapes are right only for free lengths that need no clamping.
     """
@@ -189,7 +221,7 @@ class Converter:
     convert: Convert
     choices: Mapping[str, Collection[Any]] = field(default_factory=dict)
     inert: Collection[str] = ()
-    oldest: int = 11
+    oldest: int = 9
     is_eager: bool = False
     clamps: bool = False
 

@@ -14,7 +14,7 @@ from plait.onnx._import.node import CONVERTERS
 from plait.onnx._import.problems import Problems, Refusal
 from plait.onnx._import.reading import TensorReader, dtype_of
 
-OLDEST_OPSET = 11
+OLDEST_OPSET = 9
 NEWEST_OPSET = 26
 _DTYPE_ATTRIBUTES = "to", "dtype", "output_datatype", "output_dtype"
 
@@ -61,7 +61,7 @@ def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema:
     has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
     if not (converter or has_body or node.op_type in CONTROLS):
         raise unsupported
-    oldest = converter.oldest if converter else 9 if node.op_type == "Scan" else OLDEST_OPSET
+    oldest = converter.oldest if converter else OLDEST_OPSET
     if opset < oldest and defs.get_schema(node.op_type, oldest, "").since_version > opset:
         raise Refusal(f"its form in opset {opset} is not supported; that from {oldest} on is")
     return schema

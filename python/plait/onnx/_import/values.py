@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,21 @@ def is_floating(dtype: DType) -> bool:
     return plait.isdtype(dtype, "real floating")
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """A free length over a positive integer, as a float holds it before it is rounded."""
+
+    top: int
+    bottom: int
+
+
+def is_symbolic(item: object) -> bool:
+    return is_free(item) or isinstance(item, Ratio)
+
+
 def array_of(items: Sequence[Any], shape: Sequence[int]) -> Array:
     """An array of objects if there is a free length among the items."""
-    if not any(map(is_free, items)):
+    if not any(map(is_symbolic, items)):
         return np.array(items, None if items else np.int64).reshape(shape)
     array = np.empty(len(items), object)
     for place, item in enumerate(items):
@@ -119,8 +132,12 @@ class Constant(Value):
     def _make_symbol(self) -> Tensor:
         if self.known.dtype != object:
             return sym.capture(plait.asarray(self.known, self.dtype))
-        items = [plait.asarray(item).astype(self.dtype) for item in self.known.flat]
-        return plait.stack(items).reshape(self.shape)
+        return plait.stack(list(map(self._element, self.known.flat))).reshape(self.shape)
+
+    def _element(self, item: Any) -> Tensor:
+        if isinstance(item, Ratio):
+            return self._element(item.top) / item.bottom
+        return plait.asarray(item).astype(self.dtype)
 
 
 class Input(Value):
@@ -149,6 +166,8 @@ class Weight(Value):
         super().__init__(name, dtype, shape)
         self.is_trained = is_floating(dtype)
         self.is_channels_last = False
+        # Tells from its elements whether it is a mask or the like.
+        self.is_fixed: Callable[[Array], bool] = lambda _: False
         self._key = key
         self._read = read
         self._tensor: Tensor | None = None
@@ -169,6 +188,7 @@ class Weight(Value):
 
     def _make_symbol(self) -> Tensor:
         array = self._read()
+        self.is_trained = self.is_trained and not self.is_fixed(array)
         if self.is_channels_last:
             rows = np.ascontiguousarray(np.moveaxis(array, 1, -1))
             tensor = plait.moveaxis(plait.asarray(rows, self.dtype), -1, 1).detach()

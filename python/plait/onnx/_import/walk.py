@@ -18,9 +18,10 @@ from plait.onnx._import import survey
 from plait.onnx._import.control import CONTROLS
 from plait.onnx._import.conversion import LARGEST_FOLDED, convert
 from plait.onnx._import.lengths import Lengths
-from plait.onnx._import.node import CONVERTERS, Node
+from plait.onnx._import.node import CONVERTERS, Choices, Node
 from plait.onnx._import.problems import Problems, Refusal
 from plait.onnx._import.reading import TensorReader, dtype_of
+from plait.onnx._import.roles import Roles
 from plait.onnx._import.values import Constant, Value, Weight, is_floating
 
 # How many more nodes than its graph has may come of unrolling loops and inlining functions.
@@ -64,12 +65,14 @@ class Walk:
     problems: Problems
     functions: Mapping[survey.FunctionKey, FunctionProto]
     node_count: int
-    may_draw: bool
+    choices: Choices
+    roles: Roles
     # The initializers that train, if the model says which.
     parameters: Collection[str] | None = None
     lengths: Lengths = field(default_factory=Lengths)
     keys: _StateKeys = field(default_factory=_StateKeys)
     steps: int = 0
+    statistics: dict[tuple[int | str, ...], Weight] = field(default_factory=dict)
     # Results whose shapes a call must check, even if nothing but their shapes is used.
     clamped: list[Value] = field(default_factory=list)
 
@@ -117,7 +120,22 @@ class Scope:
             return Constant(tensor.name, dtype, read())
         weight = Weight(tensor.name, dtype, shape, self.walk.keys.take(str(tensor.name)), read)
         weight.is_trained = trains
+        return self._with_role(weight)
+
+    def _with_role(self, weight: Weight) -> Weight:
+        if self.walk.parameters is None:
+            weight.is_fixed = functools.partial(self.walk.roles.is_fixed, weight.name)
         return weight
+
+    def _own_statistics(self, node: NodeProto, inputs: list[Value | None]) -> None:
+        """Gives a batch norm copies of the statistics that it shares, since it will change them."""
+        for slot, weight in list(enumerate(inputs))[3:5]:
+            if isinstance(weight, Weight) and self.walk.roles.is_shared_statistic(weight.name):
+                key = (slot, *node.input[1:])
+                if key not in self.walk.statistics:
+                    name = f"{node.output[0]}_running_{'mean' if slot == 3 else 'var'}"
+                    self.walk.statistics[key] = weight.twin(name, self.walk.keys.take(name))
+                inputs[slot] = self.walk.statistics[key]
 
     def run(self, nodes: Iterable[NodeProto]) -> None:
         for node in nodes:
@@ -171,7 +189,8 @@ class Scope:
         is_alias = node.op_type == "Identity" and self.depth == 0 and self.walk.parameters is None
         if is_alias and isinstance(weight := results[0], Weight):
             # PyTorch stores equal tensors once, such as a new norm's scale and variance.
-            results = [weight.twin(node.output[0], self.walk.keys.take(node.output[0]))]
+            twin = weight.twin(node.output[0], self.walk.keys.take(node.output[0]))
+            results = [self._with_role(twin)]
         if any(node.output[len(results) :]):
             raise Refusal(f"only its first {len(results)} outputs are supported")
         self.values.update(zip(node.output, results, strict=False))
@@ -206,8 +225,10 @@ class Scope:
             body = _body_of(schema, proto, inputs, self.opsets[""])
             return self._call(proto, inputs, body, defaults)
         attributes = {each.name: self._attribute(each) for each in [*defaults, *proto.attribute]}
+        if proto.op_type == "BatchNormalization" and self.walk.choices.follows_mode:
+            self._own_statistics(proto, inputs)
         version, outputs = schema.since_version, list(proto.output)
-        node = Node(proto.op_type, version, inputs, outputs, attributes, self.walk.may_draw)
+        node = Node(proto.op_type, version, inputs, outputs, attributes, self.walk.choices)
         if control := CONTROLS.get(proto.op_type):
             return control(node, replace(self, caller=self.caller or proto))
         results = convert(node, self.walk.lengths, is_named=self.depth == 0)

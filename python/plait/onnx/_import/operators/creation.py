@@ -13,7 +13,7 @@ from plait.nn import functional as F
 from plait.onnx._import.node import Node, converts, wide
 from plait.onnx._import.problems import Refusal
 from plait.onnx._import.reading import dtype_of
-from plait.onnx._import.values import Constant, Value, is_floating
+from plait.onnx._import.values import Constant, Value, Weight, is_floating
 
 
 def _dtype(node: Node) -> DType:
@@ -83,15 +83,32 @@ def bernoulli(node: Node) -> Tensor:
     return (plait.rand(chance.shape, dtype=wide(chance.dtype)) < chance).astype(_dtype(node))
 
 
-@converts("Dropout", oldest=10)
+@converts("Dropout", oldest=7)
 def dropout(node: Node) -> list[Tensor]:
-    x = node.tensor(0)
-    ratio = node.number(1, 0.5) if node.number(2, False) else 0
-    if ratio == 0:
-        node.read.update(("seed", "ratio"))
-        return [x, plait.ones(x.shape, dtype=plait.bool)] if node.wants(1) else [x]
-    node.check_draw()
-    if not node.wants(1):
-        return [F.dropout(x, ratio)]
-    is_kept = plait.rand(x.shape) >= ratio
-    return [plait.where(is_kept, x / (1 - ratio), 0), is_kept]
+    x, is_for_training = node.tensor(0), bool(node.number(2, False))
+    node.read.update(("seed", "ratio"))
+    if is_for_training:
+        ratio = node.number(1, 0.5)
+    elif not node.follows_mode:
+        ratio = 0
+    elif node.has(1):
+        # A ratio that is computed, or is an input, is not there to follow.
+        ratio = node.number(1) if isinstance(node.value(1), Constant | Weight) else 0
+    else:
+        ratio = node.get("ratio", 0)
+
+    def drop(training: bool) -> list[Tensor]:
+        if not node.wants(1):
+            return [F.dropout(x, ratio) if training else x]
+        mask_dtype = plait.bool if node.version >= 10 else x.dtype
+        if not training:
+            return [x, plait.ones(x.shape, dtype=mask_dtype)]
+        is_kept = plait.rand(x.shape) >= ratio
+        return [plait.where(is_kept, x / (1 - ratio), 0), is_kept.astype(mask_dtype)]
+
+    if ratio != 0 and is_for_training:
+        node.check_draw()
+    if ratio == 0 or not node.follows_mode:
+        return drop(ratio != 0)
+    node.choices.is_for_training |= is_for_training
+    return node.by_mode(drop)

@@ -136,8 +136,12 @@ def where(node: Node) -> Tensor:
     return plait.where(node.tensor(0), *_operands(node, 1))
 
 
-@converts("Clip")
+@converts("Clip", oldest=6)
 def clip(node: Node) -> Tensor:
+    if node.version < 11:
+        x = node.tensor(0)
+        widest = plait.finfo(x.dtype).max
+        return plait.clip(x, max(node["min"], -widest), min(node["max"], widest))
     bounds = [node.operand(index) if node.has(index) else None for index in (1, 2)]
     return plait.clip(node.tensor(0), *bounds) if node.has(1) or node.has(2) else node.tensor(0)
 

@@ -74,7 +74,7 @@ def _scatter_rows(rows: Tensor, places: Tensor, updates: Tensor, reduction: str)
     return plait.scatter(rows, places[:, None], updates, 0)
 
 
-@converts("Scatter", "ScatterElements", choices=_REDUCTIONS, oldest=9)
+@converts("Scatter", "ScatterElements", choices=_REDUCTIONS)
 def scatter_elements(node: Node) -> Tensor:
     x, indices, updates = node.tensors()
     axis, reduction = node.axis(x.ndim), node.get("reduction", "none")
@@ -110,15 +110,18 @@ def one_hot(node: Node) -> Tensor:
     indices, depth, values = node.tensor(0).astype(plait.int64), node.number(1), node.untrained(2)
     depth = depth if is_free(depth) else int(depth)
     axis = node.axis(indices.ndim + 1)
-    indices = plait.expand_dims(plait.where(indices < 0, indices + depth, indices), axis)
+    if node.version >= 11:
+        indices = plait.where(indices < 0, indices + depth, indices)
+    indices = plait.expand_dims(indices, axis)
     is_hot = indices == on_axis(plait.arange(depth), axis, indices.ndim)
     return plait.where(is_hot, values[1], values[0])
 
 
-@converts("TopK", inert=("sorted",), oldest=10)
+@converts("TopK", inert=("sorted",), oldest=1)
 def top_k(node: Node) -> list[Tensor]:
     largest = bool(node.get("largest", 1))
-    return list(plait.topk(node.tensor(0), node.number(1), node["axis"], largest=largest))
+    count = node.number(1) if node.has(1) else node["k"]
+    return list(plait.topk(node.tensor(0), count, node["axis"], largest=largest))
 
 
 def reverse_within(x: Tensor, lengths: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from plait._lengths import same
 from plait.nn import functional as F
 from plait.onnx._import.node import Node, converts, widened
 from plait.onnx._import.reading import dtype_of
+from plait.onnx._import.values import Weight
 
 _LOSS_REDUCTIONS = {"reduction": ("none", "sum", "mean")}
 
@@ -26,17 +27,42 @@ def batch_norm(node: Node) -> list[Tensor]:
     if any(each.dtype != x.dtype for each in operands):
         source = widened(source)
     scale, bias, mean, variance = (each.astype(source.dtype) for each in operands)
-    if not node["training_mode"]:
-        y = F.batch_norm(source, mean, variance, scale, bias, eps=epsilon)
-        return [y.reshape(x.shape).astype(x.dtype) if source is not x else y]
-    y = F.batch_norm(source, None, None, scale, bias, training=True, eps=epsilon)
-    axes = (0, *range(2, source.ndim))
-    news = widened(source).mean(axes), widened(source).var(axes)
-    running = [
-        (old * momentum + new * (1 - momentum)).astype(old.dtype)
-        for old, new in zip(operands[2:], news, strict=True)
-    ]
-    return [y.reshape(x.shape).astype(x.dtype), *running]
+    # Before opset 14, only the further outputs tell that the file is for training.
+    is_for_training = bool(node["training_mode"]) or any(node.outputs[1:])
+    updates = node.follows_mode and all(isinstance(node.value(i), Weight) for i in (3, 4))
+    # One value has no variance.
+    updates = updates and not same(source.size, source.shape[1])
+
+    def normalise(training: bool) -> list[Tensor]:
+        others = _batch_statistics(source, operands[2:], momentum, training, len(node.outputs) - 1)
+        if not training:
+            y = F.batch_norm(source, mean, variance, scale, bias, eps=epsilon)
+        elif not updates:
+            y = F.batch_norm(source, None, None, scale, bias, training=True, eps=epsilon)
+        else:
+            y = F.batch_norm(source, mean, variance, scale, bias, True, 1 - momentum, epsilon)
+            for stored, moved in zip(operands[2:], (mean, variance), strict=True):
+                if stored.dtype != moved.dtype:
+                    stored[...] = moved
+        return [y.reshape(x.shape).astype(x.dtype) if source is not x else y, *others]
+
+    if not updates:
+        return normalise(is_for_training)
+    node.choices.is_for_training |= is_for_training
+    return node.by_mode(normalise)
+
+
+def _batch_statistics(
+    x: Tensor, running: list[Tensor], momentum: float, training: bool, count: int
+) -> list[Tensor]:
+    """The first `count` of the next running mean and variance, and the batch's own."""
+    if count == 0 or not training:
+        return [each.copy() for each in (running * 2)[:count]]
+    axes = (0, *range(2, x.ndim))
+    news = widened(x).mean(axes), widened(x).var(axes)
+    moved = [old * momentum + new * (1 - momentum) for old, new in zip(running, news, strict=True)]
+    pairs = zip([*moved, *news][:count], running * 2, strict=False)
+    return [each.astype(old.dtype) for each, old in pairs]
 
 
 @converts("InstanceNormalization")

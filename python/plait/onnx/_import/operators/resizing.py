@@ -48,6 +48,8 @@ class _Axis:
     size: int
     scale: float | None = None
     region: tuple[float, float] = 0.0, 1.0
+    # Opset 10 does so for the nearest pixel when it shrinks an axis.
+    rounds_up: bool = False
 
     @property
     def is_unchanged(self) -> bool:
@@ -71,6 +73,8 @@ class _Method:
         sizes = {each.axis: each.size for each in axes}
         size = [sizes.get(axis, x.shape[axis]) for axis in range(2, x.ndim)]
         if self.mode == "nearest":
+            if any(each.rounds_up for each in axes):
+                return None
             is_whole = all(same(a.size // a.length * a.length, a.size) for a in axes)
             is_corner = (self.coordinates, self.rounding) == ("asymmetric", "floor")
             is_centre = self.coordinates == "half_pixel" and self.rounding.startswith("round")
@@ -128,7 +132,7 @@ class _Method:
             return plait.take(x, plait.clip(pixels, 0, last).astype(plait.int64), axis.axis)
 
         if self.mode == "nearest":
-            y = pick(_ROUNDINGS[self.rounding](points))
+            y = pick(_ROUNDINGS["ceil" if axis.rounds_up else self.rounding](points))
         else:
             pixels, weights = self._taps(axis, points)
             weights = weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis.axis))
@@ -174,8 +178,11 @@ def _axes(node: Node, shape: tuple[int, ...]) -> list[_Axis]:
     listed = [resolve_axis(each, len(shape)) for each in node.get("axes", range(len(shape)))]
     policy = node.get("keep_aspect_ratio_policy", "stretch")
     if not node.has(3) or same(node.value(3).shape, (0,)):
-        scales = node.array(1 if node.op_type == "Upsample" else 2).tolist()
-        return [_scaled(i, shape[i], scale) for i, scale in zip(listed, scales, strict=True)]
+        scales = node.array(1 if node.version < 11 else 2).tolist()
+        axes = [_scaled(i, shape[i], scale) for i, scale in zip(listed, scales, strict=True)]
+        for axis, scale in zip(axes, scales, strict=True):
+            axis.rounds_up = node.version < 11 and scale < 1
+        return axes
     pairs = list(zip(listed, node.lengths(3), strict=True))
     if policy == "stretch":
         return [_Axis(i, shape[i], size) for i, size in pairs]
@@ -185,7 +192,7 @@ def _axes(node: Node, shape: tuple[int, ...]) -> list[_Axis]:
 
 
 @converts("Resize", choices=_CHOICES)
-@converts("Upsample", choices={"mode": ("nearest", "linear")}, oldest=9)
+@converts("Upsample", choices={"mode": ("nearest", "linear")})
 def resize(node: Node) -> Tensor:
     x, method = node.tensor(0), _Method(node)
     axes = _axes(node, x.shape)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import plait
 from plait import Tensor
 from plait._lengths import is_free, same
+from plait.nn import functional as F
+from plait.onnx._import.lengths import smaller
 from plait.onnx._import.node import Node, along, converts, resolve_axis
 from plait.onnx._import.problems import Refusal
 from plait.onnx._import.reading import Array
@@ -131,14 +133,31 @@ def _bound(position: int, length: int, lowest: int, highest: int) -> int:
     return position if abs(position) < _ENDLESS else highest if position > 0 else lowest
 
 
-@converts("Slice", oldest=10, clamps=True)
+def _short_bounds(start: int, stop: int, length: int) -> slice | None:
+    """For the first or the last so many of a free length, however short that is."""
+    if not is_free(length) or is_free(start) or is_free(stop):
+        return None
+    if start == 0 and 1 < stop < _ENDLESS:
+        return slice(smaller(length, stop))
+    if -_ENDLESS < start < -1 and stop >= _ENDLESS:
+        return slice(length - smaller(length, -start), None)
+    return None
+
+
+@converts("Slice", oldest=1, clamps=True)
 def take_slice(node: Node) -> Tensor:
-    x, starts, stops = node.tensor(0), node.lengths(1), node.lengths(2)
-    axes = node.lengths(3) if node.has(3) else range(len(starts))
+    x, starts, stops = node.tensor(0), node.setting("starts", 1), node.setting("ends", 2)
+    if starts is None or stops is None:
+        raise Refusal("its starts or its ends are missing")
+    axes = node.setting("axes", 3) or range(len(starts))
     steps = node.lengths(4) if node.has(4) else [1] * len(starts)
     for start, stop, axis, step in zip(starts, stops, axes, steps, strict=True):
         axis = resolve_axis(axis, x.ndim)
         length = x.shape[axis]
+        if node.choices.cuts_short and step == 1 and (part := _short_bounds(start, stop, length)):
+            node.choices.has_cut_short = True
+            x = along(x, axis, part)
+            continue
         highest = length if step > 0 else length - 1
         # Backwards, the end lies before the first element, where no index can name it.
         reaches_front = step < 0 and not is_free(stop)
@@ -148,9 +167,9 @@ def take_slice(node: Node) -> Tensor:
     return x
 
 
-@converts("Pad", choices={"mode": ("constant", "reflect", "edge", "wrap")})
+@converts("Pad", choices={"mode": ("constant", "reflect", "edge", "wrap")}, oldest=2)
 def pad(node: Node) -> Tensor:
-    x, pads, mode = node.tensor(0), node.lengths(1), node["mode"]
+    x, pads, mode = node.tensor(0), node.setting("pads", 1) or [], node["mode"]
     axes = node.lengths(3) if node.has(3) else range(x.ndim)
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
@@ -159,19 +178,22 @@ def pad(node: Node) -> Tensor:
         if any(cuts):
             x = along(x, axis, slice(cuts[0], x.shape[axis] - cuts[1]))
         widths[axis] = before + cuts[0], after + cuts[1]
-    if mode != "constant" or not node.has(2):
+    value = node.operand(2) if node.has(2) else node.get("value", 0)
+    if mode != "constant":
         return plait.pad(x, widths, mode)
-    if not isinstance(value := node.operand(2), Tensor):
-        return plait.pad(x, widths, constant_values=value)
-    is_inside = plait.pad(plait.ones(x.shape, dtype=plait.bool), widths)
-    return plait.where(is_inside, plait.pad(x, widths), value.reshape(()))
+    # A free width may turn out to be negative, and this function then crops.
+    flat = [width for pair in reversed(widths) for width in pair]
+    if not isinstance(value, Tensor):
+        return F.pad(x, flat, value=value)
+    is_inside = F.pad(plait.ones(x.shape, dtype=plait.bool), flat)
+    return plait.where(is_inside, F.pad(x, flat), value.reshape(()))
 
 
 @converts("DepthToSpace", choices={"mode": ("DCR", "CRD")}, oldest=1)
 def depth_to_space(node: Node) -> Tensor:
     x, block = node.tensor(0), node["blocksize"]
     if node["mode"] == "CRD":
-        return plait.nn.functional.pixel_shuffle(x, block)
+        return F.pixel_shuffle(x, block)
     batch, channels, height, width = x.shape
     blocks = x.reshape((batch, block, block, channels // block**2, height, width))
     shape = batch, channels // block**2, height * block, width * block

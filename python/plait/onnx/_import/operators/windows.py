@@ -8,6 +8,7 @@ import plait
 from plait import Tensor
 from plait._lengths import is_free, same
 from plait.nn import functional as F
+from plait.onnx._import.lengths import smaller
 from plait.onnx._import.node import Node
 from plait.onnx._import.problems import Refusal
 
@@ -49,7 +50,7 @@ class Windows:
             totals = []
             for length, stride, span in zip(self.lengths, self.strides, self.spans, strict=True):
                 total = ((length + stride - 1) // stride - 1) * stride + span - length
-                totals.append(total if span >= stride else 0 if span == 1 else max(total, 0))
+                totals.append(total if span >= stride else 0 if span == 1 else -smaller(-total, 0))
             self.share_padding(totals)
         return self
 
