@@ -13,6 +13,7 @@
 #include "core/fail.h"
 #include "io/atomic_file.h"
 #include "io/safetensors.h"
+#include "tensor/deferred.h"
 #include "tensor/host_access.h"
 
 namespace plait::python {
@@ -109,6 +110,32 @@ void write_atomically(const Path& path, const py::bytes& contents) {
   });
 }
 
+const io::StoredType& stored_type(std::string_view code) {
+  const io::StoredType* type = io::stored_type_named(code);
+  if (type == nullptr) fail(ErrorKind::kValue, "Plait has no dtype for {}", code);
+  return *type;
+}
+
+void bind_weight_file(py::module_& root) {
+  using io::WeightFile;
+  py::class_<WeightFile, std::shared_ptr<WeightFile>>(root, "WeightFile")
+      .def(py::init([](const Path& path) {
+        return naming_errors(fmt::format("load '{}'", path.string()),
+                             [&] { return std::make_shared<WeightFile>(path); });
+      }))
+      .def_property_readonly("descriptor", [](const WeightFile& self) { return self.descriptor(); })
+      .def("load", [](const WeightFile& self, const std::string& name, std::string_view code,
+                      const std::vector<std::int64_t>& shape, std::uint64_t offset,
+                      const std::vector<std::int64_t>& strides, Device device) {
+        return self.load(name,
+                         {&stored_type(code), Shape(shape.begin(), shape.end()), offset,
+                          Ints(strides.begin(), strides.end())},
+                         device);
+      });
+  root.def("stored_bytes", [](std::string_view code) { return stored_type(code).bytes; });
+  root.def("follow_all_recipes", follow_all_recipes);
+}
+
 const Binding kBinding([](Modules& modules) {
   modules.ops.def(
       "save", save_mapping,
@@ -116,15 +143,13 @@ const Binding kBinding([](Modules& modules) {
       "`metadata` maps strings to strings. Equal input gives equal bytes. Whatever goes\n"
       "wrong, `path` holds all of the old file or all of the new one.",
       "state_dict"_a, "path"_a, "metadata"_a = py::none());
-  modules.ops.def(
-      "load",
+  modules.root.def(
+      "load_safetensors",
       [](const Path& path, std::optional<Device> device) {
         return plait::load(path, device.value_or(Device()));
       },
-      "The tensors of a safetensors file, by name, on `device` or else the CPU.\n\n"
-      "The file need not be trusted: pickles are refused, and its sizes are checked against\n"
-      "its length before any tensor is allocated.",
-      "path"_a, "device"_a = py::none());
+      "path"_a, "device"_a);
+  bind_weight_file(modules.root);
   modules.ops.def("load_metadata", load_metadata,
                   "The metadata of a safetensors file. No tensor is read.", "path"_a);
   modules.root.def("write_atomically", write_atomically,

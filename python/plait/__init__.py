@@ -74,6 +74,7 @@ from plait._statistics import median as median
 from plait._statistics import mode as mode
 from plait._statistics import nanmedian as nanmedian
 from plait._trace import trace as trace
+from plait._weights.loading import load as load
 from plait.amp import autocast as autocast
 from plait.autograd import enable_grad as enable_grad
 from plait.autograd import grad as grad

@@ -5,10 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include "core/fail.h"
+#include "engine/engine.h"
 #include "engine/host.h"
 #include "io/atomic_file.h"
 #include "io/crc.h"
 #include "nn/pending_load.h"
+#include "tensor/deferred.h"
 #include "tensor/host_access.h"
 #include "tensor/tensor_impl.h"
 
@@ -104,6 +106,8 @@ void verify_if_checkpoint(const Metadata& metadata, const StateDict& tensors) {
   std::map<std::string, std::uint32_t> checksums;
   for (const auto& [name, x] : tensors) {
     if (name == kTrailer) continue;
+    require_memory(x.impl().storage);
+    engine::engine().wait(x.impl().storage->var);
     checksums[name] = checksum_of(name, x.device().is_cpu() ? x : host_snapshot(x, x.dtype()));
   }
   verified(metadata, checksums, tensors.at(kTrailer));

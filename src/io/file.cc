@@ -33,6 +33,14 @@ InputFile::InputFile(const std::filesystem::path& path)
   if (S_ISDIR(status.st_mode)) fail_system_call("read the file", EISDIR);
   if (!S_ISREG(status.st_mode)) fail(ErrorKind::kFile, "it is not a regular file");
   size_ = status.st_size;
+  modified_at_ = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+bool InputFile::has_changed() const {
+  struct stat status = {};
+  if (::fstat(file_.get(), &status) != 0) fail_system_call("inspect the file");
+  return std::cmp_not_equal(status.st_size, size_) ||
+         modified_at_ != decltype(modified_at_)(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
 void InputFile::read(std::uint64_t offset, std::span<std::byte> destination) const {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <span>
 #include <string_view>
+#include <utility>
 
 /// System calls on files. Errors here and in the readers leave the path out: the public function
 /// adds it once, with `naming_errors`.
@@ -38,12 +39,16 @@ class InputFile {
   explicit InputFile(const std::filesystem::path& path);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+  /// Whether it has been written to in place since it was opened.
+  [[nodiscard]] bool has_changed() const;
   /// Fills `destination` or throws. It releases the host's lock, and can be interrupted.
   void read(std::uint64_t offset, std::span<std::byte> destination) const;
 
  private:
   Descriptor file_;
   std::uint64_t size_ = 0;
+  std::pair<std::int64_t, std::int64_t> modified_at_;
 };
 
 }  // namespace plait::io

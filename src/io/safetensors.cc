@@ -41,9 +41,9 @@ std::string read_text(const io::InputFile& file, std::uint64_t offset, std::uint
   const bool is_zip = start.starts_with("PK\3\4");
   if (is_zip || start.starts_with('\x80')) {
     fail(ErrorKind::kValue,
-         "this is {}, not a safetensors file. Plait never loads pickles, as they can run any code. "
-         "If you trust the file, open it with the library that wrote it and save it as safetensors",
-         is_zip ? "a zip archive, like the pickles of torch.save" : "a pickle");
+         "this is {}, not a safetensors file. Only Python's plait.load reads the files of "
+         "torch.save",
+         is_zip ? "a zip archive" : "a pickle");
   }
   if (start.starts_with("version https://git-lfs")) {
     fail(ErrorKind::kValue, "this is a Git LFS pointer; `git lfs pull` fetches the real file");
@@ -54,23 +54,29 @@ std::string read_text(const io::InputFile& file, std::uint64_t offset, std::uint
 
 }  // namespace
 
-io::SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) : file_(path) {
-  const std::string start = read_text(file_, 0, std::min<std::uint64_t>(file_.size(), 32));
+io::SafetensorsReader::SafetensorsReader(const std::filesystem::path& path)
+    : file_(std::make_shared<WeightFile>(path)) {
+  const std::string start = read_text(*file_, 0, std::min<std::uint64_t>(file_->size(), 32));
   std::uint64_t length = 0;
   if (start.size() >= kLengthBytes) std::memcpy(&length, start.data(), kLengthBytes);
   // Only then is it worth guessing: the length 640 starts with the same bytes as a pickle.
-  if (length == 0 || length > std::min(file_.size() - kLengthBytes, kMaxHeaderBytes)) {
-    refuse(start, length, file_.size());
+  if (length == 0 || length > std::min(file_->size() - kLengthBytes, kMaxHeaderBytes)) {
+    refuse(start, length, file_->size());
   }
   data_start_ = kLengthBytes + length;
-  header_ = parse_header(read_text(file_, kLengthBytes, length), file_.size() - data_start_);
+  header_ = parse_header(read_text(*file_, kLengthBytes, length), file_->size() - data_start_);
+}
+
+io::StoredTensor io::SafetensorsReader::place_of(const TensorEntry& entry) const {
+  return {.type = entry.stored, .shape = entry.shape, .offset = data_start_ + entry.begin};
 }
 
 Tensor io::SafetensorsReader::read(const TensorEntry& entry, Device device) const {
-  const auto fill = [&](std::byte* memory) {
-    file_.read(data_start_ + entry.begin, {memory, entry.end - entry.begin});
-  };
-  return make_on_host(entry.shape, entry.dtype, fill, device).to(device);
+  return file_->read_now(place_of(entry), device);
+}
+
+Tensor io::SafetensorsReader::load(const TensorEntry& entry, Device device) const {
+  return file_->load(entry.name, place_of(entry), device);
 }
 
 void io::write_safetensors(const std::filesystem::path& path, const TensorTypes& types,
@@ -120,7 +126,7 @@ StateDict load(const std::filesystem::path& path, Device device) {
     const io::SafetensorsReader reader(path);
     StateDict tensors;
     for (const io::TensorEntry& entry : reader.header().entries) {
-      tensors.emplace(entry.name, reader.read(entry, device));
+      tensors.emplace(entry.name, reader.load(entry, device));
       engine::check_interrupt();
     }
     io::verify_if_checkpoint(reader.header().metadata, tensors);

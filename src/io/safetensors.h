@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <string>
 
-#include "io/file.h"
 #include "io/safetensors_header.h"
 #include "io/saving.h"
+#include "io/weight_file.h"
 #include "plait/function_ref.h"
 
 /// Errors here leave the path out.
@@ -25,9 +25,13 @@ class SafetensorsReader {
 
   [[nodiscard]] const SafetensorsHeader& header() const { return header_; }
   [[nodiscard]] Tensor read(const TensorEntry& entry, Device device = {}) const;
+  /// As `WeightFile::load` does.
+  [[nodiscard]] Tensor load(const TensorEntry& entry, Device device) const;
 
  private:
-  InputFile file_;
+  [[nodiscard]] StoredTensor place_of(const TensorEntry& entry) const;
+
+  std::shared_ptr<WeightFile> file_;
   SafetensorsHeader header_;
   std::uint64_t data_start_ = 0;
 };

@@ -1,7 +1,6 @@
 #include "io/safetensors_header.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <tuple>
@@ -16,15 +15,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
-/// In the order of `kAllDTypes`.
-constexpr std::array<std::string_view, kAllDTypes.size()> kDTypeCodes = {
-    "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"};
 /// Far more than the name, dtype, offsets and longest shape of one tensor come to.
 constexpr int kMaxPartsPerEntry = 4 * kMaxAxes;
-
-std::uint64_t byte_count(const Shape& shape, DType dtype) {
-  return shape.numel().value() * itemsize(dtype);
-}
 
 const Json& field(const Json& entry, const char* key) {
   const auto found = entry.find(key);
@@ -45,30 +37,32 @@ Ints sizes_field(const Json& entry, const char* key) {
   return sizes;
 }
 
-DType dtype_field(const Json& entry) {
+const StoredType& type_field(const Json& entry) {
   const Json& code = field(entry, "dtype");
-  for (const DType dtype : kAllDTypes) {
-    if (code == kDTypeCodes.at(static_cast<std::size_t>(dtype))) return dtype;
-  }
+  if (const StoredType* type = stored_type_named(code.is_string() ? code.get<std::string>() : ""))
+    return *type;
   fail(ErrorKind::kValue, "Plait has no dtype for {:.100}", code.dump());
 }
 
 TensorEntry parse_entry(const std::string& name, const Json& entry) {
-  const DType dtype = dtype_field(entry);
+  const StoredType& type = type_field(entry);
+  const DType dtype = type.dtype;
   const Ints sizes = sizes_field(entry, "shape");
   const Shape shape(sizes.begin(), sizes.end());
   check_shape(shape);
   const Ints offsets = sizes_field(entry, "data_offsets");
-  const std::uint64_t bytes = byte_count(shape, dtype);
+  const std::uint64_t bytes = shape.numel().value() * type.bytes;
   if (offsets.size() != 2 || std::cmp_not_equal(offsets[1] - offsets[0], bytes)) {
-    fail(ErrorKind::kValue, "{} {} takes {} bytes, but its offsets are {}", dtype, shape, bytes,
-         offsets);
+    fail(ErrorKind::kValue, "{} {} takes {} bytes, but its offsets are {}",
+         type.widen != nullptr ? std::string(type.code) : std::string(to_string(dtype)), shape,
+         bytes, offsets);
   }
   return {.name = name,
           .dtype = dtype,
           .shape = shape,
           .begin = static_cast<std::uint64_t>(offsets[0]),
-          .end = static_cast<std::uint64_t>(offsets[1])};
+          .end = static_cast<std::uint64_t>(offsets[1]),
+          .stored = &type};
 }
 
 Metadata parse_metadata(const Json& object) {
@@ -164,8 +158,9 @@ SafetensorsHeader lay_out(const TensorTypes& types, const Metadata& metadata) {
       if (itemsize(type.dtype) != width) continue;
       if (name == kMetadataKey) fail(ErrorKind::kValue, "the format reserves the name '{}'", name);
       const std::uint64_t begin = end;
-      end += byte_count(type.shape, type.dtype);
-      header.entries.push_back({name, type.dtype, type.shape, begin, end});
+      end += type.shape.numel().value() * width;
+      header.entries.push_back(
+          {name, type.dtype, type.shape, begin, end, &stored_type_of(type.dtype)});
     }
   }
   return header;
@@ -177,7 +172,7 @@ std::string format_header(const SafetensorsHeader& header) {
   for (const TensorEntry& entry : header.entries) {
     const Ints sizes = entry.shape.sizes();
     Json& object = document[entry.name];
-    object["dtype"] = kDTypeCodes.at(static_cast<std::size_t>(entry.dtype));
+    object["dtype"] = entry.stored->code;
     object["shape"] = std::vector<std::int64_t>(sizes.begin(), sizes.end());
     object["data_offsets"] = Json::array({entry.begin, entry.end});
   }

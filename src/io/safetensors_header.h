@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "io/stored_type.h"
 #include "plait/io.h"
 
 /// The JSON at the start of a safetensors file, which says what the bytes after it hold.
@@ -27,6 +28,8 @@ struct TensorEntry {
   /// Its bytes, counted from the end of the header.
   std::uint64_t begin;
   std::uint64_t end;
+  /// The type in the file, which `dtype` may widen.
+  const StoredType* stored;
 };
 
 struct SafetensorsHeader {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numbers>
 
@@ -11,6 +12,8 @@
 #include "plait/ops/elementwise.h"
 #include "plait/ops/random.h"
 #include "plait/ops/special.h"
+#include "tensor/deferred.h"
+#include "tensor/generator.h"
 #include "tensor/rank_draws.h"
 #include "tensor/tensor_impl.h"
 
@@ -22,17 +25,40 @@ constexpr double kFarthestTail = 6;
 /// Beyond this many, cutting a tail off removes less than one value in 2^53.
 constexpr double kNegligibleTail = 8.5;
 
-/// Overwrites `tensor` with what `draw` returns. Errors name `caller`.
-template <class Draw>
-Tensor fill_randomly(std::string_view caller, const Tensor& tensor, const Draw& draw) {
-  naming_errors(caller, [&] {
-    if (!is_floating(tensor.dtype())) {
-      fail(ErrorKind::kType, "needs a floating tensor; received {}", describe(tensor));
-    }
-    const NoGrad no_grad;
-    const DrawScope alike_on_all_ranks(DrawScope::Kind::kShared);
-    tensor.assign(draw());
-  });
+using Draw = std::function<Tensor(const Tensor& like)>;
+
+/// Takes the place of `draw` among the generator's draws now, and computes it when it is needed.
+Recipe reserve(const Tensor& tensor, const Draw& draw) {
+  std::uint64_t count = 0;
+  {
+    // This checks the arguments, too.
+    const ThreadGenerator apart;
+    const std::uint64_t first = get_random_state().offset;
+    draw(deferred_zeros({0}, tensor.dtype(), tensor.device()));
+    count = get_random_state().offset - first;
+  }
+  return [state = next_draw(count), draw,
+          like = deferred_zeros(tensor.shape(), tensor.dtype(), tensor.device(),
+                                memory_order(tensor))] {
+    const ThreadGenerator apart;
+    set_random_state(state);
+    return draw(like).astype(like.dtype());
+  };
+}
+
+/// Overwrites `tensor` with what `draw` returns, which must not refer to the tensor. For a layer's
+/// new weight that waits until it is used, since a load may come first.
+Tensor fill_randomly(const Tensor& tensor, const Draw& draw) {
+  if (!is_floating(tensor.dtype())) {
+    fail(ErrorKind::kType, "needs a floating tensor; received {}", describe(tensor));
+  }
+  const NoGrad no_grad;
+  const DrawScope alike_on_all_ranks(DrawScope::Kind::kShared);
+  if (!is_deferred(tensor)) {
+    tensor.assign(draw(tensor));
+  } else if (const Recipe recipe = reserve(tensor, draw); !defer_values(tensor, recipe)) {
+    tensor.assign(follow(recipe));
+  }
   return tensor;
 }
 
@@ -62,8 +88,16 @@ Tensor draw_normal(const Tensor& like, double mean, double std) {
   return values += mean;
 }
 
-Tensor draw_uniform_with_std(const Tensor& like, double std) {
-  return draw_uniform(like, -std::numbers::sqrt3 * std, std::numbers::sqrt3 * std);
+Tensor fill_uniformly(const Tensor& tensor, double a, double b) {
+  return fill_randomly(tensor, [=](const Tensor& like) { return draw_uniform(like, a, b); });
+}
+
+Tensor fill_uniformly_with_std(const Tensor& tensor, double std) {
+  return fill_uniformly(tensor, -std::numbers::sqrt3 * std, std::numbers::sqrt3 * std);
+}
+
+Tensor fill_normally(const Tensor& tensor, double mean, double std) {
+  return fill_randomly(tensor, [=](const Tensor& like) { return draw_normal(like, mean, std); });
 }
 
 Tensor draw_truncated_normal(const Tensor& like, double mean, double std, double a, double b) {
@@ -130,39 +164,41 @@ Tensor zeros_(const Tensor& tensor) { return constant_(tensor, 0); }
 Tensor ones_(const Tensor& tensor) { return constant_(tensor, 1); }
 
 Tensor uniform_(const Tensor& tensor, double a, double b) {
-  return fill_randomly("uniform_", tensor, [&] { return draw_uniform(tensor, a, b); });
+  return naming_errors("uniform_", [&] { return fill_uniformly(tensor, a, b); });
 }
 
 Tensor normal_(const Tensor& tensor, double mean, double std) {
-  return fill_randomly("normal_", tensor, [&] { return draw_normal(tensor, mean, std); });
+  return naming_errors("normal_", [&] { return fill_normally(tensor, mean, std); });
 }
 
 Tensor trunc_normal_(const Tensor& tensor, double mean, double std, double a, double b) {
-  return fill_randomly("trunc_normal_", tensor,
-                       [&] { return draw_truncated_normal(tensor, mean, std, a, b); });
+  return naming_errors("trunc_normal_", [&] {
+    return fill_randomly(
+        tensor, [=](const Tensor& like) { return draw_truncated_normal(like, mean, std, a, b); });
+  });
 }
 
 Tensor xavier_uniform_(const Tensor& tensor, double gain) {
-  return fill_randomly("xavier_uniform_", tensor,
-                       [&] { return draw_uniform_with_std(tensor, xavier_std(tensor, gain)); });
+  return naming_errors("xavier_uniform_",
+                       [&] { return fill_uniformly_with_std(tensor, xavier_std(tensor, gain)); });
 }
 
 Tensor xavier_normal_(const Tensor& tensor, double gain) {
-  return fill_randomly("xavier_normal_", tensor,
-                       [&] { return draw_normal(tensor, 0, xavier_std(tensor, gain)); });
+  return naming_errors("xavier_normal_",
+                       [&] { return fill_normally(tensor, 0, xavier_std(tensor, gain)); });
 }
 
 Tensor kaiming_uniform_(const Tensor& tensor, double a, std::string_view mode,
                         std::string_view nonlinearity) {
-  return fill_randomly("kaiming_uniform_", tensor, [&] {
-    return draw_uniform_with_std(tensor, kaiming_std(tensor, a, mode, nonlinearity));
+  return naming_errors("kaiming_uniform_", [&] {
+    return fill_uniformly_with_std(tensor, kaiming_std(tensor, a, mode, nonlinearity));
   });
 }
 
 Tensor kaiming_normal_(const Tensor& tensor, double a, std::string_view mode,
                        std::string_view nonlinearity) {
-  return fill_randomly("kaiming_normal_", tensor, [&] {
-    return draw_normal(tensor, 0, kaiming_std(tensor, a, mode, nonlinearity));
+  return naming_errors("kaiming_normal_", [&] {
+    return fill_normally(tensor, 0, kaiming_std(tensor, a, mode, nonlinearity));
   });
 }
 

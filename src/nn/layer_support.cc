@@ -14,6 +14,7 @@
 #include "plait/ops/manipulation.h"
 #include "tensor/collective.h"
 #include "tensor/copy.h"
+#include "tensor/deferred.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait::nn {
@@ -39,10 +40,18 @@ Tensor batch_norm_in_graph(const Tensor& input, const RunningStatistics& running
 }  // namespace
 
 Tensor blank_state(std::string_view layer, const Shape& shape, Device device, DType dtype) {
+  return blank_state_in_order(layer, shape, device, dtype, row_major());
+}
+
+Tensor blank_state_in_order(std::string_view layer, const Shape& shape, Device device, DType dtype,
+                            const AxisOrder& order) {
   return naming_errors(layer, [&] {
     if (!is_floating(dtype)) fail(ErrorKind::kType, "needs a floating dtype, not {}", dtype);
     check_shape(shape);
-    return zeros(shape, {.dtype = dtype, .device = device});
+    // A GPU that is missing or full should say so here.
+    if (device == Device() && may_defer()) return deferred_zeros(shape, dtype, device, order);
+    const Tensor blank = zeros(shape, {.dtype = dtype, .device = device});
+    return order == row_major() ? blank : copy_as(blank, dtype, order);
   });
 }
 
@@ -69,7 +78,13 @@ void reset_running_stats(const Tensor& mean, const Tensor& variance, const Tenso
 
 void reset_embedding(const Tensor& weight, std::optional<std::int64_t> padding_idx) {
   init::normal_(weight);
-  if (padding_idx) init::zeros_(select(weight.detach(), 0, *padding_idx));
+  if (!padding_idx) return;
+  const auto blanked = [row = *padding_idx](const Tensor& table) {
+    init::zeros_(select(table.detach(), 0, row));
+    return table;
+  };
+  const Recipe drawn = recipe_of(weight);
+  if (!drawn || !defer_values(weight, [=] { return blanked(drawn()); })) blanked(weight);
 }
 
 std::optional<std::int64_t> resolve_padding_idx(std::optional<std::int64_t> padding_idx,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include "plait/extension/layout.h"
 #include "plait/tensor.h"
 
 /// The checks and arithmetic of the layers. Those of C++ and of Python both call these, so they
@@ -12,6 +13,8 @@ namespace plait::nn {
 
 /// Zeros to make a parameter or a running statistic from. Errors name `layer`.
 Tensor blank_state(std::string_view layer, const Shape& shape, Device device, DType dtype);
+Tensor blank_state_in_order(std::string_view layer, const Shape& shape, Device device, DType dtype,
+                            const AxisOrder& order);
 /// The same with the device and dtype of a layer's options, or no tensor unless it is `wanted`.
 template <class Options>
   requires requires(Options options) { options.dtype; }

@@ -43,7 +43,9 @@ bool is_placeholder(const Tensor& x) {
 }
 
 Tensor values_of(const Tensor& x) {
-  return is_placeholder(x) ? current->sources_.at(x.impl().storage.get()).read() : x;
+  if (is_placeholder(x)) return current->sources_.at(x.impl().storage.get()).read();
+  const Recipe recipe = recipe_of(x);
+  return recipe ? follow(recipe) : x;
 }
 
 void load_into(const Tensor& target, const Tensor& value) {
@@ -53,12 +55,25 @@ void load_into(const Tensor& target, const Tensor& value) {
       fail(ErrorKind::kValue, "{} is a broadcast view, which cannot be written to",
            describe(target));
     check_assignable(value.shape(), target.shape());
-    require_memory(target.impl().storage);
+    if (!is_deferred(target)) {
+      require_memory(target.impl().storage);
+    } else if (target.impl().storage->data() == nullptr) {
+      target.impl().storage->allocate();
+    }
     current->writes_.emplace_back(target.detach(), value);
     return;
   }
   const NoGrad no_grad;
-  target.assign(value);
+  Tensor values = values_of(value);
+  const bool is_temporary = !values.is(value);
+  // This drops what a deferred target was going to hold.
+  if (values.impl().storage->backing == Backing::kMemory && values.shape() == target.shape() &&
+      defer_values(target, [values] { return values; })) {
+    require_memory(target.impl().storage);
+  } else {
+    target.assign(values);
+  }
+  if (is_temporary) discard(values);
 }
 
 std::vector<std::size_t> saved_positions(const TensorList& parameters) {

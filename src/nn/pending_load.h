@@ -53,7 +53,7 @@ class PendingLoad {
 };
 
 bool is_placeholder(const Tensor& x);
-/// Reads a placeholder now, and returns any other tensor as it is.
+/// Reads a placeholder or a deferred tensor into new memory, and returns any other as it is.
 Tensor values_of(const Tensor& x);
 /// Assigns `value`, outside autograd: now, or for a placeholder when the load finishes.
 void load_into(const Tensor& target, const Tensor& value);

@@ -25,7 +25,7 @@ Tensor blank_conv_weight(int axes, bool is_transposed, std::int64_t in_channels,
   Shape shape = is_transposed ? Shape{in_channels, out_channels / groups}
                               : Shape{out_channels, in_channels / groups};
   shape.append(kernel.begin(), kernel.end());
-  return copy_as(blank_state(layer, shape, device, dtype), dtype, channels_last(axes + 2));
+  return blank_state_in_order(layer, shape, device, dtype, channels_last(axes + 2));
 }
 
 Ints output_padding_for(const Tensor& input, const Tensor& weight, const Ints& output_size,

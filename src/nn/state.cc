@@ -14,6 +14,7 @@
 #include "nn/pending_load.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
+#include "tensor/deferred.h"
 #include "tensor/host_access.h"
 #include "tensor/tensor_impl.h"
 #include "tensor/tracer.h"
@@ -102,18 +103,38 @@ void protect_values(std::vector<Write>& writes) {
   }
 }
 
+/// Changes the dtype of a weight that is not yet initialised, and leaves it so.
+bool convert_unused(const Tensor& x, DType dtype) {
+  const Recipe recipe = recipe_of(x);
+  if (!recipe || !is_floating(x.dtype()) || x.dtype() == dtype) return false;
+  const Tensor data = deferred_zeros(x.shape(), dtype, x.device(), memory_order(x));
+  defer_values(data, [=] { return recipe().astype(dtype); });
+  x.set_data(data);
+  return true;
+}
+
 }  // namespace
 
 IncompatibleKeys load_state(const NamedTensors& targets, const NamedTensors& state, bool strict) {
   std::unordered_map<std::string_view, Tensor> unclaimed(state.begin(), state.end());
   IncompatibleKeys keys;
   std::vector<Write> writes;
+  NamedTensors absent;
   for (const auto& [key, target] : targets) {
     if (const auto entry = unclaimed.extract(key)) {
       writes.push_back({.key = key, .target = target, .value = entry.mapped()});
     } else if (!may_be_absent(key)) {
-      keys.missing_keys.push_back(key);
+      absent.emplace_back(key, target);
     }
+  }
+  // Published weights have a tied tensor under only one of its keys.
+  std::unordered_multimap<const Storage*, Tensor> written;
+  for (const Write& write : writes)
+    written.emplace(write.target.impl().storage.get(), write.target);
+  for (const auto& [key, target] : absent) {
+    const auto [first, last] = written.equal_range(target.impl().storage.get());
+    if (std::none_of(first, last, [&](const auto& x) { return same_elements(x.second, target); }))
+      keys.missing_keys.push_back(key);
   }
   for (const auto& [key, value] : state) {
     if (unclaimed.contains(key)) keys.unexpected_keys.push_back(key);
@@ -152,6 +173,9 @@ void convert_state(const NamedTensors& tensors, std::optional<Device> device,
   // One at a time, so that the model is never held twice.
   const NoGrad no_grad;
   for (const auto& [name, tensor] : tensors) {
+    if (dtype && device.value_or(tensor.device()) == tensor.device() &&
+        convert_unused(tensor, *dtype))
+      continue;
     Tensor data = device ? tensor.to(*device) : tensor;
     if (dtype && is_floating(data.dtype())) data = data.astype(*dtype);
     if (!data.is(tensor)) tensor.set_data(data);

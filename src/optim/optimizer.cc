@@ -33,20 +33,26 @@ void check_parameter(const Tensor& parameter, std::size_t number) {
 /// Throws if two are one tensor, or are dense and share memory: their updates would race.
 void check_distinct(const TensorList& parameters) {
   std::unordered_set<const TensorImpl*> seen;
-  std::vector<std::pair<const std::byte*, std::size_t>> starts;
+  std::vector<std::tuple<const void*, std::int64_t, std::size_t>> starts;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& parameter = parameters[i];
     if (!seen.insert(&parameter.impl()).second) {
       fail(ErrorKind::kValue, "parameter {}, {}, appears more than once", i, describe(parameter));
     }
     if (parameter.size() != 0 && is_dense(parameter, memory_order(parameter))) {
-      starts.emplace_back(parameter.impl().buffer().address, i);
+      const TensorImpl& impl = parameter.impl();
+      // A new weight has no address until it is used.
+      if (impl.storage->data() == nullptr) {
+        starts.emplace_back(impl.storage.get(), impl.geometry.offset, i);
+      } else {
+        starts.emplace_back(impl.buffer().address, 0, i);
+      }
     }
   }
   std::ranges::sort(starts);
   for (std::size_t i = 1; i < starts.size(); ++i) {
-    const std::size_t first = starts[i - 1].second;
-    const std::size_t second = starts[i].second;
+    const std::size_t first = std::get<2>(starts[i - 1]);
+    const std::size_t second = std::get<2>(starts[i]);
     if (may_overlap(parameters[first], parameters[second])) {
       fail(ErrorKind::kValue, "parameters {} and {} share memory", first, second);
     }

@@ -1,19 +1,131 @@
 #include "tensor/deferred.h"
 
 #include <mutex>
+#include <unordered_map>
+#include <vector>
 
 #include "core/fail.h"
 #include "core/on_scope_exit.h"
+#include "core/process_mutex.h"
 #include "engine/host.h"
+#include "plait/autograd.h"
+#include "tensor/modes.h"
 #include "tensor/tracer.h"
 
 namespace plait {
+namespace {
+
+struct DeferredStorage;
+
+/// All that exist. `process_mutex` guards it.
+std::unordered_map<const Storage*, std::weak_ptr<DeferredStorage>>& deferred_storages() {
+  static auto& all = *new std::unordered_map<const Storage*, std::weak_ptr<DeferredStorage>>;
+  return all;
+}
+
+struct DeferredStorage : Storage {
+  DeferredStorage(Device device, DType dtype, const Geometry& geometry)
+      : Storage(device, geometry.shape.numel().value() * itemsize(dtype), Backing::kDeferredZeros),
+        dtype(dtype),
+        geometry(geometry) {}
+  ~DeferredStorage() {
+    const std::lock_guard lock(process_mutex());
+    deferred_storages().erase(this);
+  }
+  DeferredStorage(const DeferredStorage&) = delete;
+  DeferredStorage& operator=(const DeferredStorage&) = delete;
+
+  const DType dtype;
+  const Geometry geometry;
+  /// Empty for zeros. `Providing` guards it.
+  Recipe recipe;
+};
+
+/// Null for any other storage.
+std::shared_ptr<DeferredStorage> as_deferred(const Storage& storage) {
+  if (storage.backing != Backing::kDeferredZeros) return nullptr;
+  const std::lock_guard lock(process_mutex());
+  const auto found = deferred_storages().find(&storage);
+  return found != deferred_storages().end() ? found->second.lock() : nullptr;
+}
+
+/// Keeps other threads from filling any deferred storage, or changing its recipe.
+class Providing {
+  static inline std::mutex mutex;
+  engine::HostUnlocked unlocked_;
+  std::lock_guard<std::mutex> lock_{mutex};
+};
+
+/// Operators run at once and unchanged in this scope, whatever the thread was doing.
+class NoModes {
+  ModeScope autocast_{Level::kAutocast, nullptr};
+  ModeScope symbols_{Level::kSymbols, nullptr};
+  ModeScope nan_check_{Level::kNanCheck, nullptr};
+  ModeScope counting_{Level::kCounting, nullptr};
+  NoGrad no_grad_;
+  TracerScope really_{nullptr};
+};
+
+}  // namespace
 
 Tensor deferred_zeros(const Shape& shape, DType dtype, Device device, const AxisOrder& order) {
-  const Ints sizes = shape.sizes();
-  return Tensor(std::make_shared<TensorImpl>(
-      std::make_shared<Storage>(device, product(sizes) * itemsize(dtype), Backing::kDeferredZeros),
-      dtype, Geometry{.shape = shape, .strides = dense_strides(sizes, order)}));
+  const Geometry geometry = {.shape = shape, .strides = dense_strides(shape.sizes(), order)};
+  const auto storage = std::make_shared<DeferredStorage>(device, dtype, geometry);
+  {
+    const std::lock_guard lock(process_mutex());
+    deferred_storages()[storage.get()] = storage;
+  }
+  return Tensor(std::make_shared<TensorImpl>(storage, dtype, geometry));
+}
+
+bool may_defer() { return active_tracer() == nullptr && mode_at(Level::kSymbols) == nullptr; }
+
+bool is_deferred(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  if (!may_defer()) return false;
+  const std::shared_ptr<DeferredStorage> storage = as_deferred(*impl.storage);
+  return storage && impl.dtype == storage->dtype && impl.geometry.offset == 0 &&
+         impl.geometry.shape == storage->geometry.shape &&
+         impl.geometry.strides == storage->geometry.strides;
+}
+
+bool defer_values(const Tensor& x, Recipe recipe) {
+  if (!is_deferred(x)) return false;
+  const Providing alone;
+  const std::shared_ptr<DeferredStorage> storage = as_deferred(*x.impl().storage);
+  if (!storage) return false;
+  storage->recipe = std::move(recipe);
+  ++storage->version;
+  return true;
+}
+
+Recipe recipe_of(const Tensor& x) {
+  if (!is_deferred(x)) return {};
+  const Providing alone;
+  const std::shared_ptr<DeferredStorage> storage = as_deferred(*x.impl().storage);
+  return storage ? storage->recipe : Recipe();
+}
+
+Tensor follow(const Recipe& recipe) {
+  const NoModes plainly;
+  return recipe();
+}
+
+void follow_all_recipes() {
+  std::vector<std::weak_ptr<DeferredStorage>> all;
+  {
+    const std::lock_guard lock(process_mutex());
+    for (const auto& [address, storage] : deferred_storages()) all.push_back(storage);
+  }
+  for (const auto& each : all) {
+    const std::shared_ptr<DeferredStorage> storage = each.lock();
+    if (!storage || storage->backing != Backing::kDeferredZeros) continue;
+    if (const Providing alone; !storage->recipe) continue;
+    try {
+      provide_memory(storage);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its first use throws again.
+    }
+  }
 }
 
 void provide_memory(const std::shared_ptr<Storage>& storage) {
@@ -22,19 +134,26 @@ void provide_memory(const std::shared_ptr<Storage>& storage) {
   }
   if (storage->has_no_data()) fail_without_values(*storage);
   // Other threads must wait until the fill has been pushed, and the fill itself comes back here.
-  static std::mutex providing;
   thread_local bool is_filling = false;
   if (is_filling) return;
-  const engine::HostUnlocked unlocked;
-  const std::lock_guard lock(providing);
+  const Providing alone;
   if (storage->backing == Backing::kMemory) return;
   if (storage->data() == nullptr) storage->allocate();
   is_filling = true;
   const OnScopeExit done([] { is_filling = false; });
-  const TracerScope really(nullptr);
-  const DType word = storage->bytes() % itemsize(float32) == 0 ? float32 : uint8;
-  const Geometry flat = {.shape = {storage->bytes() / itemsize(word)}, .strides = {1}};
-  Tensor(std::make_shared<TensorImpl>(storage, word, flat)).assign(0);
+  const NoModes plainly;
+  const std::uint64_t version = storage->version;
+  if (const auto deferred = as_deferred(*storage); deferred && deferred->recipe) {
+    Tensor(std::make_shared<TensorImpl>(storage, deferred->dtype, deferred->geometry))
+        .assign(deferred->recipe());
+    deferred->recipe = nullptr;
+  } else {
+    const DType word = storage->bytes() % itemsize(float32) == 0 ? float32 : uint8;
+    const Geometry flat = {.shape = {storage->bytes() / itemsize(word)}, .strides = {1}};
+    Tensor(std::make_shared<TensorImpl>(storage, word, flat)).assign(0);
+  }
+  // To autograd, which may have saved it already, it has had these values all along.
+  storage->version = version;
   storage->backing = Backing::kMemory;
 }
 

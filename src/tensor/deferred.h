@@ -1,13 +1,37 @@
 #pragma once
 
+#include <functional>
+
 #include "tensor/tensor_impl.h"
 
+/// Tensors that take no memory, and whose values are not made, until an operator first uses them.
+/// A weight that is overwritten before then is never initialised, and a tensor of a file that is
+/// only copied is never kept.
 namespace plait {
 
-/// Zeros that take no memory until an operator first uses them. They are real even while tracing.
+/// They are real even while tracing.
 Tensor deferred_zeros(const Shape& shape, DType dtype, Device device, const AxisOrder& order = {});
 
-/// Gives deferred zeros their memory. Throws for a storage that has no data.
+/// Returns a tensor's values in new memory, and the same ones in every call. It may run on any
+/// thread, and must not read a deferred tensor.
+using Recipe = std::function<Tensor()>;
+
+/// False while this thread traces or records, when each call must be seen as it is made.
+[[nodiscard]] bool may_defer();
+/// True if `may_defer()`, and `x` is all of a result of `deferred_zeros` that is still unused.
+[[nodiscard]] bool is_deferred(const Tensor& x);
+/// Overwrites `x` with what `recipe` gives, but only when `x` is first used. Returns false, and
+/// does nothing, unless `is_deferred(x)`.
+bool defer_values(const Tensor& x, Recipe recipe);
+/// What `defer_values` gave `x`, if `is_deferred(x)`. Otherwise it is empty.
+[[nodiscard]] Recipe recipe_of(const Tensor& x);
+/// Runs it outside the thread's modes.
+Tensor follow(const Recipe& recipe);
+/// Gives every tensor that has a recipe its values, so that forked processes can share them. One
+/// that fails stays deferred.
+void follow_all_recipes();
+
+/// Gives a deferred storage its memory and its values. Throws for a storage that has no data.
 void provide_memory(const std::shared_ptr<Storage>& storage);
 
 inline void require_memory(const std::shared_ptr<Storage>& storage) {

@@ -10,6 +10,7 @@ from plait import nn, optim
 from plait.__main__ import main
 from support.mxnet_files import Checkpoint, dense_record, params_bytes
 from support.onnx_runtime import open_session, run_session
+from support.torch_files import torch_bytes
 
 WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -110,8 +111,8 @@ def test_a_header_whose_length_looks_like_another_format(command, tmp_path):
         ("convert a.plait missing/b.onnx", "No such file"),
         ("inspect missing", "No such file"),
         ("inspect notes.txt", "of no known kind"),
-        ("inspect old.pt", "never loads pickles"),
-        ("inspect new.pt", "never loads pickles"),
+        ("inspect old.pt", "not written by torch.save"),
+        ("inspect new.pt", "neither a tensor nor a plain container"),
         ("inspect short.onnx", "cut short or damaged"),
     ],
 )
@@ -120,7 +121,7 @@ def test_errors_are_one_message(command, model, tmp_path, line, message):
     (tmp_path / "notes.txt").write_text("Not a model")
     (tmp_path / "old.pt").write_bytes(pickle.dumps([1]))
     with zipfile.ZipFile("new.pt", "w") as archive:
-        archive.writestr("new/data.pkl", pickle.dumps([1]))
+        archive.writestr("new/data.pkl", pickle.dumps([print]))
     (tmp_path / "short.onnx").write_bytes(b"\x08\x09\x3a\x7f")
     assert message in command(line, 1)
     assert not list(tmp_path.glob("b.*"))
@@ -132,3 +133,8 @@ def test_a_file_is_replaced_only_by_force(command, tmp_path):
     assert "--force" in command("convert a.plait b.plait", status=1)
     assert (tmp_path / "b.plait").read_text() == "precious"
     assert "Wrote" in command("convert a.plait b.plait --force")
+
+
+def test_inspect_lists_the_tensors_of_a_file_from_pytorch(command, tmp_path):
+    (tmp_path / "run.pth").write_bytes(torch_bytes({"model": {"w": np.ones((2, 3), "f")}, "n": 1}))
+    assert "  model.w  float32   (2, 3)\n  Tensors: 1." in command("inspect run.pth")

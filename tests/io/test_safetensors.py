@@ -8,7 +8,6 @@ import struct
 import threading
 import time
 import types
-import zipfile
 
 import numpy as np
 import pytest
@@ -284,7 +283,7 @@ def test_a_missing_folder_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (os.mkdir, "Is a directory"),
+        (os.mkdir, "Is a directory|has no weight file"),
         (os.mkfifo, "not a regular file"),
         (lambda path: path.symlink_to(path.name), "symbolic links"),
     ],
@@ -309,15 +308,16 @@ class MakesMarker:
 def test_pickles_are_refused(path, protocol):
     marker = path.with_name("marker")
     path.write_bytes(pickle.dumps(MakesMarker(marker), protocol))
-    with pytest.raises(ValueError, match="a pickle" if protocol >= 2 else "not a safetensors file"):
+    with pytest.raises(
+        ValueError, match=r"holds 'posix\.mkdir'" if protocol >= 2 else "not a safetensors file"
+    ):
         plait.load(path)
     assert not marker.exists()
 
 
 def test_other_files_that_pass_for_weights_are_recognised(path):
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("model/data.pkl", pickle.dumps({}))
-    with pytest.raises(ValueError, match=r"pickles of torch\.save"):
+    path.write_bytes(pickle.dumps({"weight": [1.5]}))
+    with pytest.raises(ValueError, match=r"a pickle, but was not written by torch\.save"):
         plait.load(path)
     path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
     with pytest.raises(ValueError, match="git lfs pull"):
@@ -356,7 +356,7 @@ def test_what_other_writers_do_is_accepted(path):
         ({"x": entry(1, [0, 4])}, 4, "list of sizes"),
         ({"x": entry([1] * 65, [0, 4])}, 4, "at most 64 axes"),
         ({"x": entry([1] * 10_000, [0, 4])}, 4, "'x' is too long"),
-        ({"x": entry([1], [0, 1], "F8_E4M3")}, 1, 'no dtype for "F8_E4M3"'),
+        ({"x": entry([1], [0, 1], "F4")}, 1, 'no dtype for "F4"'),
         ({"x": {"dtype": "F32"}}, 0, 'no "shape"'),
         ({"x": entry([1], [0, 4]), "y": entry([1], [0, 4])}, 4, "starts at offset 0"),
         ({"x": entry([1], [4, 8])}, 8, "starts at offset 4"),

@@ -27,6 +27,7 @@ from PIL import Image
 import plait
 import plait.mxnet
 from plait import nn, optim
+from support import torch_files
 from support.mxnet_files import dense_record, params_bytes, sparse_record
 
 SPARE_BYTES = 512 << 20
@@ -103,7 +104,10 @@ def safetensors_trials(path):
         for name, entry in theirs:
             ours = loaded[name]
             assert list(ours.shape) == entry["shape"]
-            if ours.dtype == plait.bool:
+            if entry["dtype"] in ("U16", "U32", "U64"):
+                stored = np.frombuffer(entry["data"], f"u{int(entry['dtype'][1:]) // 8}")
+                assert ours.flatten().tolist() == stored.tolist()
+            elif ours.dtype == plait.bool:
                 assert ours.sum().item() == np.count_nonzero(list(entry["data"]))
             elif ours.size and ours.dtype != plait.bfloat16:
                 assert ours.numpy().tobytes() == entry["data"]
@@ -277,7 +281,35 @@ def params_trials(path):
     return trial
 
 
+def torch_trials(path):
+    shared = torch_files.Storage(np.arange(24, dtype=np.uint8))
+    root = {
+        "model": collections.OrderedDict(w=np.ones((2, 3), np.float32).T, n=np.arange(3)),
+        "views": [
+            torch_files.view(shared, 2, (3, 2), (4, 1)),
+            torch_files.view(shared, 1, (4,), (2,), torch_files.Call("torch.uint16")),
+        ],
+        "plain": (1.5, None, "a", b"b", {2}, torch_files.Call("torch.Size", ((1, 2),))),
+    }
+    entries = torch_files.archive_entries(root)
+    samples = [torch_files.torch_bytes(root, is_old) for is_old in (False, True)]
+    for sample in samples:
+        path.write_bytes(sample)
+        plait.load(path)
+
+    def trial(rng):
+        if rng.random() < 0.5:
+            path.write_bytes(mutate_bytes(rng, rng.choice(samples)))
+        else:
+            changed = {"data.pkl": mutate_bytes(rng, entries["data.pkl"])}
+            path.write_bytes(torch_files.archive_of(entries | changed))
+        repr(plait.load(path))
+
+    return trial
+
+
 FORMATS = {
+    "pt": torch_trials,
     "params": params_trials,
     "safetensors": safetensors_trials,
     "checkpoint": checkpoint_trials,

@@ -55,6 +55,8 @@ def _describe(path: Path, options: argparse.Namespace) -> Iterator[str]:
     elif kind is Kind.PARAMS:
         tensors = reading.neighbour("mxnet").load_params(path)
         yield from _table([(name, x.dtype.name, x.shape) for name, x in tensors.items()])
+    elif kind is Kind.TORCH:
+        yield from _table(list(_nested_entries(plait.load(path), "", set())))
     elif kind is Kind.RECORDS:
         yield f"{len(plait.data.RecordIO(path, raw=True)):,} records"
     elif kind is Kind.CHECKPOINT:
@@ -78,6 +80,16 @@ def _table(entries: list[_Entry]) -> Iterator[str]:
     yield f"  Tensors: {len(entries):,}. Elements: {elements:,}."
 
 
+def _nested_entries(value: Any, name: str, seen: set[int]) -> Iterator[_Entry]:
+    if isinstance(value, plait.Tensor):
+        yield name, value.dtype.name, value.shape
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen:
+        seen.add(id(value))
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            path = f"{name}.{key!s:.200}" if name else f"{key!s:.200}"
+            yield from _nested_entries(item, path, seen)
+
+
 def _header_entries(path: Path) -> list[_Entry]:
     """Of a safetensors file that `load_metadata` has checked. No tensor is read."""
     with path.open("rb") as file:
@@ -89,7 +101,9 @@ def _header_entries(path: Path) -> list[_Entry]:
 
 
 def _dtype_name(code: str) -> str:
-    return _DTYPE_NAMES.get(code) or code.replace("F", "float").replace("I", "int")
+    return _DTYPE_NAMES.get(code) or code.replace("F", "float", 1).replace("I", "int").replace(
+        "U", "uint", code[0] == "U"
+    )
 
 
 def _checkpoint(path: Path) -> Iterator[str]:

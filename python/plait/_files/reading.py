@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import plait
+from plait._weights.loading import is_from_torch
 
 
 class Kind(enum.Enum):
     GRAPH = "a Plait graph"
     CHECKPOINT = "a Plait checkpoint"
     SAFETENSORS = "a safetensors file"
+    TORCH = "a file from torch.save"
     ONNX = "an ONNX model"
     SYMBOL = "an MXNet symbol"
     PARAMS = "a file of MXNet's or NumPy's arrays"
@@ -40,6 +42,8 @@ def kind_of(path: Path) -> Kind:
         # torch.save's archives start with their pickle.
         if start.startswith(signature) and b"data.pkl" not in start:
             return kind
+    if is_from_torch(start):
+        return Kind.TORCH
     # A safetensors file starts with a length of under 2^32, whose first byte may be anything.
     if start[4:9] != b"\0\0\0\0{":
         if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
@@ -47,9 +51,9 @@ def kind_of(path: Path) -> Kind:
         # The tag of the IR version, which Protobuf writes first.
         if start.startswith(b"\x08"):
             return Kind.ONNX
-        if not start.startswith((b"PK", b"\x80", b"version https://git-lfs")):
+        if not start.startswith(b"version https://git-lfs"):
             raise ValueError(f"'{path}' is of no known kind; it starts with {start[:8]!r}")
-    # This refuses a pickle or a Git LFS pointer, and says what to do.
+    # This refuses a Git LFS pointer, and says what to do.
     return Kind.CHECKPOINT if "plait_checkpoint" in plait.load_metadata(path) else Kind.SAFETENSORS
 
 
