@@ -4,7 +4,6 @@ It exits non-zero on a difference from PyTorch.
 """
 
 import argparse
-import copy
 import tempfile
 import warnings
 from pathlib import Path
@@ -100,12 +99,18 @@ def check_training(folder: Path, opset: int, mode: Any) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            *(copy.deepcopy(model), (torch.randn(2, 3, 8),), folder / "model.onnx"),
-            dynamo=False, opset_version=opset, do_constant_folding=False,
-            input_names=["x"], dynamic_axes={"x": {0: "batch", 2: "length"}},
+            *(model, (torch.randn(2, 3, 8),), folder / "model.onnx"),
+            dynamo=False,
+            opset_version=opset,
+            do_constant_folding=False,
+            input_names=["x"],
+            dynamic_axes={"x": {0: "batch", 2: "length"}},
             training=mode,
         )
     graph = plait.onnx.load(folder / "model.onnx").train()
+    # Exporting for training moves PyTorch's statistics.
+    state = {key: torch.from_numpy(x.numpy()) for key, x in graph.state_dict().items()}
+    assert model.load_state_dict(state, strict=False).missing_keys == []
     ours, theirs = (
         plait.optim.SGD(graph.parameters(), 0.1),
         torch.optim.SGD(model.parameters(), 0.1),

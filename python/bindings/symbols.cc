@@ -114,8 +114,7 @@ void bind_definition(py::module_& native) {
             return all;
           },
           [](Definition& self, const Multipliers& all) {
-            for (std::size_t i = 0; i < self.state.size(); ++i)
-              self.state[i].multipliers = all.at(i);
+            for (std::size_t i = 0; i < all.size(); ++i) self.state.at(i).multipliers = all[i];
           })
       .def_readonly("output_names", &Definition::output_names)
       .def_readonly("packing", &Definition::packing)

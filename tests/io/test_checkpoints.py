@@ -178,7 +178,7 @@ def test_other_files_are_refused_by_name(path, tmp_path):
             return open, (str(tmp_path / "marker"), "w")
 
     path.write_bytes(pickle.dumps(Marker()))
-    with pytest.raises(ValueError, match="never loads pickles"):
+    with pytest.raises(ValueError, match="a pickle, not a safetensors file"):
         plait.load_checkpoint(path)
     assert not (tmp_path / "marker").exists()
     plait.save({"w": plait.ones(1)}, path)

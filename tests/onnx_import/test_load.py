@@ -161,7 +161,7 @@ def test_a_slice_that_is_clamped_raises_even_if_only_its_shape_is_used():
             part = Slice (x, start, stop)
             y = Shape (part)
         }""",
-        start=[0],
+        start=[1],
         stop=[3],
     )
     graph = plait.onnx.load(model)
