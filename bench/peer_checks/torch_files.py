@@ -78,7 +78,7 @@ def check_shards(folder: Path) -> None:
     assert_same(plait.load(folder / "shards"), untied)
 
 
-class Masked(torch.nn.Module):
+class Masked(torch.nn.Module):  # type: ignore[misc]
     """It pads as TensorFlow's "same" does, by a width that follows the input's."""
 
     def __init__(self) -> None:

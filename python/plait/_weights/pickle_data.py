@@ -12,8 +12,8 @@ class Members(list[Any]):
     """A set's members, which are hashed only once they are known to be plain."""
 
 
-# It bounds the time, and the memory of the values.
-_MOST_OPCODES = 3_000_000
+# It bounds the time, and the memory of the values. A tensor takes about 30.
+_MOST_OPCODES = 1_000_000
 
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),

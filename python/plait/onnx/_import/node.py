@@ -155,8 +155,8 @@ class Node:
         """The results of `convert(training)`, for whichever mode the graph is in when it runs."""
         # As a nameless module that is being traced, it is recorded in both modes.
         owner: Any = "", [], [], False
-        modes = (functools.partial(convert, training) for training in (False, True))
-        call = functools.partial(native.call_module, self, lambda: owner, *modes, lambda: True)
+        own, other = (functools.partial(convert, training) for training in (False, True))
+        call = functools.partial(native.call_module, self, lambda: owner, own, other, lambda: True)
         results: list[Tensor] = native.record(self, call)
         return results
 
