@@ -29,9 +29,11 @@ else()
 endif()
 set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 
+file(GLOB spellings CONFIGURE_DEPENDS plait/_spellings/*.py)
 add_custom_command(OUTPUT ${package_dir}/_C/__init__.pyi
   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/generate_stubs.py ${package_dir}
-  DEPENDS _C ${PROJECT_SOURCE_DIR}/tools/generate_stubs.py
+  DEPENDS _C ${PROJECT_SOURCE_DIR}/tools/generate_stubs.py ${PROJECT_SOURCE_DIR}/tools/spelling_stubs.py
+          ${spellings}
   COMMENT "Generating type stubs")
 add_custom_target(stubs ALL DEPENDS ${package_dir}/_C/__init__.pyi)
 

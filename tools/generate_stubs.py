@@ -1,5 +1,6 @@
 """Writes the extension's type stubs beside it: generate_stubs.py PACKAGE_DIR"""
 
+import importlib
 import inspect
 import sys
 import types
@@ -26,6 +27,11 @@ def main() -> None:
     sys.modules["plait"] = package
     with mock.patch("inspect.getfullargspec", unless_docstring_has_signature):
         pybind11_stubgen.main(["plait._C", "--output-dir", str(package_dir.parent), "--exit-code"])
+    # The package adds PyTorch's spellings to the extension as it is imported.
+    sources = Path(__file__).parents[1] / "python" / "plait"
+    package.__path__.append(str(sources))
+    exec((sources / "__init__.py").read_text(encoding="utf-8"), vars(package))
+    importlib.import_module("spelling_stubs").add_to(package_dir / "_C")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,11 @@ from pathlib import Path
 from types import ModuleType
 
 import plait
+from plait._spellings.installing import ADDED, MODULES
+from plait._spellings.table import VALUES
+
+# The guide for PyTorch's users covers these.
+SPELLINGS = {(MODULES.get(place), name) for place, name in ADDED} | {("plait", x) for x in VALUES}
 
 
 def public_modules(module: ModuleType) -> Iterator[ModuleType]:
@@ -37,6 +42,7 @@ def new_names(module: ModuleType, listed: set[int]) -> list[str]:
         name
         for name, value in vars(module).items()
         if not name.startswith("_") and is_own(value, module) and id(value) not in listed
+        if (module.__name__, name) not in SPELLINGS
     ]
     return sorted(name for name in exported if not isinstance(getattr(module, name), ModuleType))
 

@@ -3,6 +3,7 @@
 import re
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
+from _same_spellings import differing_calls
 
 import plait
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "from-pytorch.md").read_text()
+DIFFERENCES = GUIDE.split("## The same spelling, another result\n")[1].split("\n## ")[0]
 
 
 def as_lists(value: Any) -> Any:
@@ -32,27 +35,40 @@ def agree(a: Any, b: Any) -> bool:
     return np.shape(a) == np.shape(b) and np.allclose(a, b)
 
 
-def rows_under(heading: str) -> list[list[str]]:
-    section = GUIDE.split(f"## {heading}\n")[1].split("\n## ")[0]
-    return [re.findall(r"`(.*?)`", line) for line in section.splitlines() if line.startswith("| `")]
-
-
-def check_tables() -> Iterator[tuple[str, bool]]:
-    for theirs, ours in rows_under("The same thing, spelt otherwise"):
-        yield ours, agree(evaluate(theirs, torch), evaluate(ours, plait))
-    for call, theirs, ours, *_ in rows_under("The same spelling, another result"):
+def check_table() -> Iterator[tuple[str, bool]]:
+    for line in DIFFERENCES.splitlines():
+        if not line.startswith("| `"):
+            continue
+        call, theirs, ours, remedy = (cell.strip(" `") for cell in line.split("|")[1:5])
         for library, said in (torch, theirs), (plait, ours):
             found = evaluate(call, library)
             yield f"{call} in {library.__name__}", agree(found, evaluate(said, library))
+        if remedy:
+            yield remedy, agree(evaluate(remedy, plait), evaluate(theirs, plait))
+
+
+def check_completeness() -> Iterator[tuple[str, bool]]:
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", DIFFERENCES))))
+    for name, call in differing_calls():
+        yield f"the guide mentions {call}", name.removesuffix("_") in named
 
 
 def check_remarks() -> Iterator[tuple[str, bool]]:
     for library, shares, slopes in (torch, True, [[1, 0]]), (plait, False, [[0.5, 0.5]]):
-        x = library.zeros((1,))
-        x.numpy()[0] = 1
-        yield f"numpy() in {library.__name__}", (x.item() == 1) == shares
+        for write in (
+            "x.numpy()[0] = 1",
+            "a = x.numpy(); lib.asarray(a)[0] = 1; x = a",
+            "lib.positive(x)[0] = lib.real(x)[0] = lib.conj(x)[0] = 1",
+            "x[lib.tensor(0)].fill_(1)",
+        ):
+            names = {"lib": library, "x": library.zeros(1)}
+            exec(write, names)
+            yield f"{write} in {library.__name__}", (names["x"].item() == 1) == shares
+        x = library.zeros(1)
+        library.flip(x, [0])[0] = 1
+        yield f"flip in {library.__name__}", (x.item() == 1) != shares
         x = library.ones((1, 2), requires_grad=True)
-        x.max(1)[0].sum().backward()
+        library.max(x, 1)[0].sum().backward()
         yield f"ties in {library.__name__}", x.grad.tolist() == slopes
 
 
@@ -69,9 +85,10 @@ def check_weights() -> Iterator[tuple[str, bool]]:
 
 
 def main() -> None:
+    warnings.simplefilter("ignore")
     for example in re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL):
         exec(example, {})
-    claims = dict([*check_tables(), *check_remarks(), *check_weights()])
+    claims = dict([*check_table(), *check_completeness(), *check_remarks(), *check_weights()])
     print(f"{sum(claims.values())} of {len(claims)} claims hold")
     if untrue := [claim for claim, holds in claims.items() if not holds]:
         sys.exit("Untrue: " + "; ".join(untrue))

@@ -20,6 +20,7 @@ import plait
 from plait._spellings.table import TABLE, Place
 
 SUPPORT = runpy.run_path(str(Path(__file__).parents[2] / "tests/support/spellings.py"))
+NOT_ELEMENTWISE = ("matmul", "outer", "ger", "kron", "corrcoef")
 Outcome = list[tuple[str, np.ndarray[Any, Any]]]
 
 
@@ -56,12 +57,12 @@ def renamed_only() -> Iterator[str]:
             continue
         for name in (item.split("=")[0] for item in row.names.split()):
             parameters = list(inspect.signature(getattr(plait, name)).parameters)
-            if parameters not in (["x"], ["x1", "x2"]) or name in ("matmul", "outer", "ger"):
+            if parameters not in (["x"], ["x1", "x2"]) or name in NOT_ELEMENTWISE:
                 continue
             first = "j" if "bitwise" in name else "(y + 1)" if "cosh" in name else "(y / 5)"
             rest = "" if parameters == ["x"] else "j" if "bitwise" in name else "x"
             # PyTorch has no derivative for these, or none for their in-place forms.
-            if re.fullmatch("floor_divide|nextafter|logical_.*|a.*h", name):
+            if re.fullmatch("floor_divide|heaviside|nextafter|logical_.*|a.*h", name):
                 first, rest = f"{first}.detach()", rest and f"{rest}.detach()"
             yield f"{first}.{name}({rest}), torch.{name}({first}, {rest})"
             if Place.IN_PLACE in row.places:

@@ -78,6 +78,18 @@ Tensor ones_like(const Tensor& x, std::optional<DType> dtype, std::optional<Devi
   return full_like(x, 1, dtype, device);
 }
 
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  PLAIT_COMPOSITE_IN(kPlait, empty, "empty(shape, *, dtype=None, device=None, requires_grad=False)",
+                     "`zeros`, so that no result can depend on what memory held before.");
+  return zeros(shape, options);
+}
+
+Tensor empty_like(const Tensor& x, std::optional<DType> dtype, std::optional<Device> device) {
+  PLAIT_COMPOSITE_IN(kPlait, empty_like, "empty_like(x, *, dtype=None, device=None)",
+                     "`zeros_like`, so that no result can depend on what memory held before.");
+  return full_like(x, 0, dtype, device);
+}
+
 Tensor astype(const Tensor& x, DType dtype, bool copy, std::optional<Device> device) {
   PLAIT_COMPOSITE_IN(kPlaitAndMethod, astype, "astype(x, dtype, *, copy=False, device=None)",
                      "x in another dtype. Floats truncate on their way to integers, and NaN "

@@ -23,8 +23,6 @@ from plait import optim as optim
 from plait import sym as sym
 from plait import utils as utils
 from plait._arrays import broadcast_shapes as broadcast_shapes
-from plait._arrays import empty as empty
-from plait._arrays import empty_like as empty_like
 from plait._arrays import pad as pad
 from plait._arrays import topk as topk
 from plait._arrays import unique_all as unique_all
@@ -92,6 +90,8 @@ _numpy_functions.install()
 if _typing.TYPE_CHECKING:
     from plait import mxnet as mxnet
     from plait import onnx as onnx
+    from plait._C.added_spellings import *  # noqa: F403
+    from plait._C.built_in_names import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:

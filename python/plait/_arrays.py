@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from plait import _C
-from plait._C import Device, DType, Tensor, ops
+from plait._C import Tensor
 
 
 class TopkResult(NamedTuple):
@@ -94,24 +94,6 @@ def pad(
         raise ValueError(f"pad: the mode {mode!r} takes no constant_values")
     pairs = pairs * ndim if len(pairs) == 1 else pairs
     return _C.pad(x, [pair[end] for pair in pairs for end in (0, -1)], mode, constant_values)
-
-
-def empty(
-    shape: Sequence[int] | int,
-    *,
-    dtype: DType | str | None = None,
-    device: Device | str | None = None,
-    requires_grad: bool = False,
-) -> Tensor:
-    """`zeros`, so that no result can depend on what memory held before."""
-    return ops.zeros(shape, dtype=dtype, device=device, requires_grad=requires_grad)
-
-
-def empty_like(
-    x: Tensor, *, dtype: DType | str | None = None, device: Device | str | None = None
-) -> Tensor:
-    """`zeros_like`, so that no result can depend on what memory held before."""
-    return ops.zeros_like(x, dtype=dtype, device=device)
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from plait import _C
 from plait._C import Tensor
@@ -34,9 +34,11 @@ def _set_recording(enabled: bool) -> Callable[[], object]:
 class _GradMode(Scope):
     _enabled: bool
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        # A decorator may be written without its parentheses.
-        return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
+    if not TYPE_CHECKING:
+
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            # A decorator may be written without its parentheses.
+            return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
 
     def _enter(self) -> Callable[[], object]:
         return _set_recording(self._enabled)
@@ -103,6 +105,8 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     allow_unused: bool = False,
+    *,
+    only_inputs: bool = True,
 ) -> tuple[Tensor, ...]:
     """The derivative of the sum of `outputs` with respect to each input. No `.grad` changes.
 
@@ -111,6 +115,7 @@ def grad(
         retain_graph: Keep what the operators saved, for another pass. Defaults to `create_graph`.
         create_graph: Record this pass too, so that its results can be differentiated.
         allow_unused: Give None, and do not raise, for an input that the outputs do not use.
+        only_inputs: Ignored, as it is in PyTorch.
     """
     weights = [] if grad_outputs is None else _as_list(grad_outputs)
     wanted = [inputs] if isinstance(inputs, Tensor) else list(inputs)

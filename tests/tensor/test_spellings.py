@@ -214,6 +214,15 @@ def test_a_generator_has_draws_of_its_own():
     assert plait.get_random_state() == before
 
 
+def test_a_generator_fixes_a_split():
+    def split(seed):
+        return plait.utils.data.random_split(
+            range(20), [5, 15], plait.Generator().manual_seed(seed)
+        )
+
+    assert split(1)[0].indices == split(1)[0].indices != split(2)[0].indices
+
+
 def test_a_checkpoint_holds_a_generator(tmp_path):
     generator, resumed = plait.Generator().manual_seed(-1), plait.Generator()
     plait.rand(1, generator=generator)
@@ -318,6 +327,8 @@ def test_einops(imports):
 import {imports}, numpy as np
 def mix(x):
     y = einops.repeat(einops.rearrange(x, "b (h d) -> h b d", h=2), "h b d -> b (d r) h", r=3)
+    packed, shapes = einops.pack([x, y], "b *")
+    y = einops.unpack(packed, shapes, "b *")[1]
     return einops.einsum(einops.reduce(y, "b n h -> b n", "max"), y, "b n, b n h -> b h")
 a = np.random.default_rng(0).normal(size=(5, 4)).astype("float32")
 graph = plait.trace(mix, a[:2], free_dims={{0: "batch"}})

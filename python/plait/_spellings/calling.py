@@ -22,9 +22,10 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 # A keyword that a function lacks stands for the one in its group that the function has.
+# PyTorch's usual one comes first.
 _SYNONYMS = [
-    "input x x1 tensor A elements",
-    "other x2 exponent vec2 B test_elements",
+    "input x x1 tensor A probabilities weights",
+    "other x2 exponent vec2 B",
     "tensors arrays",
     "dim dims axis axes",
     "dim0 axis0 axis2",
@@ -39,11 +40,11 @@ _SYNONYMS = [
     "n n_rows",
     "m n_cols",
 ]
-_GROUPS = {name: group.split() for group in _SYNONYMS for name in group.split()}
+GROUPS = {name: group.split() for group in _SYNONYMS for name in group.split()}
 # These change where a result lies in memory, and never its values.
 _HINTS = ("pin_memory", "memory_format")
 # With these, `axis` and `dim` give different results.
-_DIFFERING = ("max", "min", "median", "sort", "split", "std", "var")
+_DIFFERING = ("max", "min", "median", "nanmedian", "sort", "split", "std", "var")
 _WANTED: dict[str, tuple[Any, str]] = {
     "Tensor": (Tensor | np.ndarray, "a Tensor"),
     "Operand": (Tensor | np.ndarray | np.generic | int | float | Dim, "a Tensor or a number"),
@@ -54,6 +55,27 @@ _WANTED: dict[str, tuple[Any, str]] = {
 @functools.cache
 def _signature(function: Function) -> inspect.Signature:
     return inspect.signature(function)
+
+
+@functools.cache
+def _parameters(function: Function) -> frozenset[str]:
+    try:
+        return frozenset(_signature(function).parameters)
+    except ValueError:  # pybind11's functions have no signature.
+        return frozenset()
+
+
+@functools.lru_cache(maxsize=1024)
+def _renaming(function: Function, keywords: tuple[str, ...]) -> dict[str, str]:
+    """The name under which `function` gets each keyword. Hints that it lacks are left out."""
+    own, names = _parameters(function), {}
+    for key in keywords:
+        if key in own:
+            names[key] = key
+        elif key not in _HINTS:
+            taken = {*keywords, *names.values()}
+            names[key] = next((x for x in GROUPS.get(key, ()) if x in own - taken), key)
+    return names
 
 
 def _was_not_entered(error: BaseException) -> bool:
@@ -85,7 +107,7 @@ class Spelling:
 
     def entry(self) -> Function:
         """The function to install."""
-        function, is_own = self._function, self._function is self._numpy_form
+        function = self._function
 
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -100,7 +122,7 @@ class Spelling:
         def call_again(*args: Any, **kwargs: Any) -> Any:
             return self._retry(function, "", args, kwargs)
 
-        return call_again if is_own else call
+        return call_again if self._is_second and function is self._numpy_form else call
 
     def _retry(self, call: Function, problem: str, args: Arguments, kwargs: Keywords) -> Any:
         if self._name in _DIFFERING and ("axis" in kwargs or "keepdims" in kwargs):
@@ -111,7 +133,7 @@ class Spelling:
         if "out" in kwargs and not self._is_method:
             out = kwargs.pop("out")
             return _written(self._never_declining(call, args, kwargs), out)
-        renamed = self._renamed(kwargs)
+        renamed = {new: kwargs[old] for old, new in _renaming(self._function, (*kwargs,)).items()}
         if renamed.keys() != kwargs.keys():
             return self._never_declining(call, args, renamed)
         if self._is_second and not self._is_meant(kwargs):
@@ -134,27 +156,11 @@ class Spelling:
             return NotImplemented
         return self._numpy_form(*args, **kwargs)
 
-    def _renamed(self, kwargs: Keywords) -> Keywords:
-        own = _signature(self._function).parameters
-        renamed: Keywords = {}
-        for key, value in kwargs.items():
-            if key not in own:
-                if key in _HINTS:
-                    continue
-                fitting = (each for each in _GROUPS.get(key, ()) if each in own)
-                key = next((each for each in fitting if each not in kwargs | renamed), key)
-            renamed[key] = value
-        return renamed
-
     def _is_meant(self, kwargs: Keywords) -> bool:
         """Whether the call has a keyword that only PyTorch's form takes."""
         if self._numpy_form is None or not kwargs or self._function is self._numpy_form:
             return False
-        taken = kwargs.keys() & _signature(self._function).parameters.keys()
-        try:
-            return bool(taken - _signature(self._numpy_form).parameters.keys())
-        except ValueError:  # pybind11's functions have no signature.
-            return bool(taken)
+        return bool(kwargs.keys() & _parameters(self._function) - _parameters(self._numpy_form))
 
     def _shown(self) -> str:
         parameters = list(_signature(self._function).parameters.values())[self._is_method :]
@@ -216,10 +222,10 @@ def refusing_bare_axis(name: str, spelling: Function) -> Function:
     return call
 
 
-def taking_inplace(function: Function) -> Function:
+def taking_inplace(function: Callable[..., Tensor]) -> Function:
     """`function`, with PyTorch's `inplace` as a further parameter."""
 
-    def call(input: Tensor, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
+    def call(input: Tensor, *args: Any, inplace: bool = False, **kwargs: Any) -> Tensor:
         if len(args) == len(_signature(function).parameters):
             args, inplace = args[:-1], args[-1]
         if inplace:

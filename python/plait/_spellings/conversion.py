@@ -52,6 +52,10 @@ def is_cuda(input: Tensor) -> bool:
     return input.device.type == "cuda"
 
 
+def is_sparse(input: Tensor) -> bool:
+    return False
+
+
 def cpu(input: Tensor) -> Tensor:
     return input if is_cpu(input) else input.to("cpu")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Literal
 
 from plait._C import DType, Tensor, functional, ops
@@ -59,7 +58,7 @@ def divide(input: Operand, other: Operand, *, rounding_mode: Rounding = None) ->
         raise ValueError(f"div: rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}")
     if result_type(input, other).is_floating_point:
         return ops.trunc(ops.divide(input, other))
-    return ops.floor_divide(input - fmod(input, other), other)
+    return ops.floor_divide(input - ops.fmod(input, other), other)
 
 
 def divide_(input: Tensor, other: Operand, *, rounding_mode: Rounding = None) -> Tensor:
@@ -79,13 +78,6 @@ def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     return ops.add(input, ops.divide(scaled(tensor1, value), tensor2))
-
-
-def fmod(input: Operand, other: Operand) -> Tensor:
-    """The remainder that has the sign of `input`."""
-    divisor: Any = abs(other)
-    negative, positive = -ops.remainder(-input, divisor), ops.remainder(input, divisor)
-    return ops.where(ops.less(input, 0), negative, positive)
 
 
 def frac(input: Tensor) -> Tensor:
@@ -118,43 +110,12 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return ops.clip(input, None, max)
 
 
-def exp2(input: Tensor) -> Tensor:
-    return ops.pow(2.0, input)
-
-
-def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    p = input if eps is None else ops.clip(input, eps, 1 - eps)
-    return ops.log(p / (1 - p))
-
-
-def xlogy(input: Operand, other: Operand) -> Tensor:
-    """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
-    is_zero = ops.equal(input, 0) & ops.equal(other, other)
-    return input * ops.log(ops.where(is_zero, 1, other))
-
-
-def deg2rad(input: Tensor) -> Tensor:
-    return input * (math.pi / 180)
-
-
-def rad2deg(input: Tensor) -> Tensor:
-    return input * (180 / math.pi)
-
-
-def isposinf(input: Tensor) -> Tensor:
-    return ops.equal(input, math.inf)
-
-
-def isneginf(input: Tensor) -> Tensor:
-    return ops.equal(input, -math.inf)
-
-
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the two have one shape and the same elements."""
     return shape_of(input) == shape_of(other) and bool(ops.all(ops.equal(input, other)))
 
 
-def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+def where(condition: Tensor, input: Operand | None = None, *, other: Operand | None = None) -> Any:
     if input is None and other is None:
         return ops.nonzero(condition)
     return ops.where(condition, input, other)  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from plait._C import Tensor, ops
 from plait._C.spellings import shape_of
 from plait._lengths import is_free, same
 from plait._spellings.arguments import Operand, axis_of
+from plait._spellings.elementwise import scaled
 
 
 def _covered(caller: str, x: Tensor, index: Tensor, but: int | None) -> tuple[slice, ...]:
@@ -80,8 +81,10 @@ def scatter(
     source = value if src is None else src
     if source is None:
         raise TypeError("scatter: needs src or value")
+    if reduce == "multiply":
+        return scatter_reduce(input, dim, index, source, "prod")
     if reduce not in (None, "add"):
-        raise ValueError(f"scatter: reduce is None or 'add', not {reduce!r}")
+        raise ValueError(f"scatter: reduce is None, 'add' or 'multiply', not {reduce!r}")
     return _scattered(ops.scatter_add if reduce else ops.scatter, input, dim, index, source)
 
 
@@ -90,41 +93,14 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+    input: Tensor, dim: int, index: Tensor, src: Operand, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """Combines the values that go to each place, by "sum", "mean", "amax" or "amin"."""
-    if reduce not in ("sum", "mean", "amax", "amin"):
-        raise ValueError(f"scatter_reduce: reduce is sum, mean, amax or amin, not {reduce!r}")
-    src = _within(src, _covered("scatter_reduce", src, index, None))
-    # The elements that count: those of `input` that stay, and all of `src` or its winners.
-    stays = scatter(ops.ones_like(input, dtype=_C.bool), dim, index, include_self)
-    counts = ops.ones_like(src, dtype=_C.bool)
-    if reduce in ("amax", "amin"):
-        best = _scattered_extremes(
-            input.detach(), dim, index, src.detach(), reduce == "amax", stays
-        )
-        stays, counts = stays & (input == best), src == gather(best, dim, index)
-    total = scatter_add(ops.where(stays, input, 0), dim, index, ops.where(counts, src, 0))
-    if reduce == "sum":
-        return total
-    number = scatter_add(stays.astype(_C.int64), dim, index, counts)
-    if reduce == "mean":
-        return total / number if input.dtype.is_floating_point else total // number
-    if not input.dtype.is_floating_point:
-        return best
-    # This adds an exact zero, whose gradient tied winners share.
-    share = total / ops.maximum(number, 1)
-    return best + ops.where(ops.isfinite(share), share - share.detach(), 0)
+    """Combines the values that go to each place, by "sum", "prod", "mean", "amax" or "amin"."""
 
+    def write(x: Tensor, places: Tensor, values: Operand, axis: int) -> Tensor:
+        return ops.scatter_reduce(x, places, values, reduce, axis, include_self=include_self)
 
-def _scattered_extremes(
-    x: Tensor, dim: int, index: Tensor, src: Tensor, largest: bool, stays: Tensor
-) -> Tensor:
-    # Of the values for one place the last wins, and NaN is sorted last.
-    mirrored = -src if src.dtype.is_floating_point else ~src
-    order = ops.argsort(src if largest else mirrored, dim)
-    best = scatter(x, dim, gather(index, dim, order), gather(src, dim, order))
-    return ops.where(stays, (ops.maximum if largest else ops.minimum)(best, x), best)
+    return _scattered(write, input, dim, index, src)
 
 
 def _along(x: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
@@ -137,6 +113,12 @@ def _along(x: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return ops.take(input, _along(input, dim, index)[-1], dim)
+
+
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor:
+    return ops.index_add(input, _along(input, dim, index)[-1], scaled(source, alpha), dim)
 
 
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:

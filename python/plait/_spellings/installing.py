@@ -14,7 +14,7 @@ from plait._spellings import calling, einops_backend, in_place
 from plait._spellings.calling import Function, Spelling
 from plait._spellings.table import TABLE, VALUES, Place, Row
 
-_MODULES = {
+MODULES = {
     Place.FUNCTION: "plait",
     Place.LINALG: "plait.linalg",
     Place.FUNCTIONAL: "plait.nn.functional",
@@ -31,8 +31,12 @@ class Entry(NamedTuple):
     function: Function
 
 
+# The entries whose names Plait did not have.
+ADDED: set[tuple[Place, str]] = set()
+
+
 def entries(row: Row) -> Iterator[Entry]:
-    places = [each for each in (*_MODULES, Place.METHOD, Place.PROPERTY) if each in row.places]
+    places = [each for each in (*MODULES, Place.METHOD, Place.PROPERTY) if each in row.places]
     changer = in_place.overwrite if Place.IN_PLACE in row.places else None
     changer = in_place.reshape_in_place if Place.RESHAPES in row.places else changer
     takes_inplace = Place.TAKES_INPLACE in row.places
@@ -97,10 +101,11 @@ def install() -> None:
             if entry.place is Place.PROPERTY:
                 setattr(Tensor, entry.name, property(entry.function))
                 continue
-            owner = Tensor if entry.place is Place.METHOD else sys.modules[_MODULES[entry.place]]
+            owner = Tensor if entry.place is Place.METHOD else sys.modules[MODULES[entry.place]]
             if entry.name in vars(owner):
                 _add_second(owner, entry, getattr(owner, entry.name), options)
             else:
+                ADDED.add((entry.place, entry.name))
                 _add(owner, entry, options, numpy_forms.get(entry.name))
     vars(package).update(VALUES)
     einops_backend.install()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,6 +65,30 @@ def baddbmm(
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
     return ops.einsum(equation, *operands)
+
+
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """The cross product, by default along the first dimension of length 3."""
+    if dim is None:
+        dim = next((axis for axis, length in enumerate(shape_of(input)) if same(length, 3)), -1)
+    return linalg.cross(input, other, axis=dim)
+
+
+def logdet(input: Tensor) -> Tensor:
+    sign, magnitude = linalg.slogdet(input)
+    return ops.where(sign < 0, math.nan, magnitude)
+
+
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    return linalg.pinv(input, rtol=rcond)
+
+
+def pinv(input: Tensor, rcond: float | None = None) -> Tensor:
+    return linalg.pinv(input, rtol=rcond)
+
+
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    return linalg.cholesky(input, upper=upper)
 
 
 def norm(

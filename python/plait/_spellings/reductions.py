@@ -7,14 +7,8 @@ from typing import Any, NamedTuple
 from plait import _C
 from plait._C import DType, Tensor, linalg, ops
 from plait._C.spellings import shape_of
-from plait._spellings.arguments import Dims, Operand, axes_of, axis_of
-
-
-class ValuesAndIndices(NamedTuple):
-    """Elements that were picked along a dimension, and their places."""
-
-    values: Tensor
-    indices: Tensor
+from plait._spellings.arguments import Dims, Operand, axes_of
+from plait._statistics import ValuesAndIndices
 
 
 class MinAndMax(NamedTuple):
@@ -49,13 +43,13 @@ def mean(
 def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    return sum(ops.where(ops.isnan(input), 0, input), dim, keepdim, dtype=dtype)
+    return ops.nansum(_as(input, dtype), axes_of(input, dim), keepdims=keepdim)
 
 
 def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    return nansum(input, dim, keepdim, dtype=dtype) / sum(~ops.isnan(input), dim, keepdim)
+    return ops.nanmean(_as(input, dtype), axes_of(input, dim), keepdims=keepdim)
 
 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
@@ -248,12 +242,42 @@ def topk(
     return ValuesAndIndices(*_C.topk(input, k, dim, largest))
 
 
-def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The `k`th smallest element, counted from 1."""
-    if k < 1:
-        raise IndexError(f"kthvalue: k counts from 1; received {k}")
-    last = (slice(None),) * axis_of(input, dim) + (slice(k - 1, k),)
-    return picked(input, _C.topk(input, k, dim, False)[1][last], dim, keepdim)
+def _median(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    if dim is None:
+        return _C.lower_median(ops.flatten(x), skips_nan=skips_nan)[0]
+    return ValuesAndIndices(*_C.lower_median(x, dim, keepdim, skips_nan))
+
+
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of the middle two. With `dim`, also its index."""
+    return _median(input, dim, keepdim, skips_nan=False)
+
+
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median` of the elements that are not NaN."""
+    return _median(input, dim, keepdim, skips_nan=True)
+
+
+def quantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    return ops.quantile(input, q, axes_of(input, dim), keepdims=keepdim, method=interpolation)
+
+
+def nanquantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    return ops.nanquantile(input, q, axes_of(input, dim), keepdims=keepdim, method=interpolation)
 
 
 def searchsorted(
@@ -278,6 +302,14 @@ def bucketize(
     input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    device = (elements if isinstance(elements, Tensor) else ops.asarray(test_elements)).device
+    pair = (ops.asarray(each, device=device) for each in (elements, test_elements))
+    return ops.isin(*pair, invert=invert)
 
 
 def _wanted(found: tuple[Tensor, Tensor, Tensor], inverse: bool, counts: bool) -> Any:

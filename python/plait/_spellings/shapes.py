@@ -7,7 +7,7 @@ from typing import Any
 
 from plait import _C
 from plait._C import Dim, Tensor, linalg, ops
-from plait._C.spellings import shape_of
+from plait._C.spellings import as_view_of, shape_of
 from plait._inspection import result_type
 from plait._spellings.arguments import Dims, axis_of, integers, number
 
@@ -143,6 +143,15 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     first, length = row * columns + column, max(min(rows - row, columns - column), 0)
     elements = matrices.view(*batch, rows * columns)
     return elements[..., first : first + length * (columns + 1) : columns + 1]
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    return ops.moveaxis(ops.diag_embed(input, offset), (-2, -1), (dim1, dim2))
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """The windows of `size` elements that start every `step`. They are a copy."""
+    return as_view_of(input, ops.sliding_windows(input, size, step, dimension))
 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:

@@ -14,7 +14,7 @@ from plait._C.spellings import shape_of
 from plait._spellings.arguments import axis_of
 
 # It notes that the program has read a batch's size, as `x.shape` does.
-numel: Callable[[Tensor], int] = vars(Tensor)["size"].fget
+_elements: Callable[[Tensor], int] = vars(Tensor)["size"].fget
 
 
 class Size(tuple[int, ...]):
@@ -72,6 +72,10 @@ def size(input: Tensor) -> ElementCount:
 
 # A symbol's number of elements may be a free length.
 Dim.__call__ = _length  # type: ignore[method-assign]
+
+
+def numel(input: Tensor) -> int:
+    return _elements(input)
 
 
 def dim(input: Tensor) -> int:

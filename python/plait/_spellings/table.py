@@ -11,7 +11,7 @@ import enum
 from types import ModuleType
 from typing import NamedTuple
 
-from plait import _C, linalg
+from plait import _C, _statistics, linalg
 from plait._C import functional, ops
 from plait._spellings import (
     conversion,
@@ -26,6 +26,7 @@ from plait._spellings import (
     shapes,
     sizes,
 )
+from plait.nn import init
 
 
 class Place(enum.Flag):
@@ -65,18 +66,31 @@ TABLE = [
         eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal
         not_equal less less_equal greater greater_equal
         logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
-        bitwise_not=bitwise_invert bitwise_left_shift bitwise_right_shift tril triu""",
+        bitwise_not=bitwise_invert bitwise_left_shift bitwise_right_shift tril triu
+        fmod exp2 logit xlogy deg2rad rad2deg sinc lerp heaviside nan_to_num lgamma digamma erfc
+        erfinv""",
     ),
-    Row(BOTH, ops, "maximum minimum logaddexp isnan isinf isfinite signbit positive conj"),
+    Row(
+        BOTH,
+        ops,
+        """maximum minimum fmax fmin logaddexp isnan isinf isposinf isneginf isfinite isclose
+        signbit positive conj""",
+    ),
     Row(BOTH | IN_PLACE, functional, "relu"),
+    Row(
+        FUNCTION,
+        functional,
+        """selu celu prelu layer_norm group_norm conv1d conv2d conv3d conv_transpose1d
+        conv_transpose2d conv_transpose3d pixel_shuffle pixel_unshuffle cosine_similarity
+        pairwise_distance""",
+    ),
     Row(
         BOTH | IN_PLACE,
         elementwise,
         """add sub=subtract subtract mul=multiply multiply div=divide divide true_divide=divide
-        addcmul addcdiv fmod frac round sign sgn=sign clamp clip=clamp clamp_min clamp_max exp2
-        logit xlogy deg2rad rad2deg""",
+        addcmul addcdiv frac round sign sgn=sign clamp clip=clamp clamp_min clamp_max""",
     ),
-    Row(BOTH, elementwise, "isposinf isneginf softmax log_softmax"),
+    Row(BOTH, elementwise, "softmax log_softmax"),
     Row(FUNCTION, elementwise, "rsub where"),
     Row(METHOD, elementwise, "equal where=where_method"),
     Row(METHOD, in_place, "copy_ fill_ zero_ detach_"),
@@ -85,12 +99,14 @@ TABLE = [
         BOTH,
         reductions,
         """sum prod mean nansum nanmean logsumexp all any amax amin aminmax argmax argmin var std
-        norm dist diff sort argsort topk kthvalue unique unique_consecutive""",
+        norm dist diff sort argsort topk unique unique_consecutive median nanmedian quantile
+        nanquantile""",
     ),
     Row(BOTH | Place.BY_POSITION | Place.NO_BARE_AXIS, reductions, "max min"),
     Row(BOTH | IN_PLACE, reductions, "cumsum cumprod"),
-    Row(FUNCTION, reductions, "var_mean std_mean searchsorted bucketize"),
-    Row(BOTH, ops, "count_nonzero"),
+    Row(FUNCTION, reductions, "var_mean std_mean searchsorted bucketize isin"),
+    Row(BOTH, ops, "count_nonzero logcumsumexp bincount histc cov corrcoef"),
+    Row(BOTH, _statistics, "kthvalue mode cummax cummin allclose"),
     # Sizes and shapes
     Row(Place.PROPERTY, sizes, "size itemsize nbytes"),
     Row(BOTH, sizes, "numel clone"),
@@ -104,7 +120,7 @@ TABLE = [
         ops,
         "unsqueeze=expand_dims transpose=swapaxes swapdims=swapaxes swapaxes",
     ),
-    Row(BOTH, ops, "flatten moveaxis movedim=moveaxis roll"),
+    Row(BOTH, ops, "flatten moveaxis movedim=moveaxis roll diag"),
     Row(FUNCTION, ops, "stack"),
     Row(BOTH | Place.RESHAPES, shapes, "t"),
     Row(METHOD | Place.RESHAPES | Place.BY_POSITION, shapes, "squeeze"),
@@ -112,12 +128,12 @@ TABLE = [
         BOTH,
         shapes,
         """reshape ravel unflatten permute broadcast_to=expand tile repeat_interleave flip fliplr
-        flipud rot90 diagonal select narrow chunk tensor_split unbind""",
+        flipud rot90 diagonal diag_embed select narrow chunk tensor_split unbind""",
     ),
     Row(
         METHOD,
         shapes,
-        "view view_as reshape_as expand expand_as repeat split=split_method",
+        "view view_as reshape_as expand expand_as repeat split=split_method unfold",
     ),
     Row(
         FUNCTION,
@@ -130,20 +146,21 @@ TABLE = [
     Row(
         BOTH | IN_PLACE,
         indexing,
-        """scatter scatter_add scatter_reduce index_fill index_copy index_put masked_fill
-        masked_scatter""",
+        """scatter scatter_add scatter_reduce index_add index_fill index_copy index_put
+        masked_fill masked_scatter""",
     ),
     Row(METHOD, indexing, "fill_diagonal_ __contains__=contains"),
     Row(BOTH, ops, "take"),
     # Products and linear algebra
-    Row(BOTH, ops, "matmul outer ger=outer"),
-    Row(FUNCTION, ops, "tensordot isin"),
-    Row(BOTH, products, "mm bmm mv dot inner"),
+    Row(BOTH, ops, "matmul outer ger=outer kron"),
+    Row(FUNCTION, ops, "tensordot"),
+    Row(BOTH, products, "mm bmm mv dot inner cross logdet pinverse cholesky"),
     Row(BOTH | IN_PLACE, products, "addmm addmv baddbmm"),
     Row(FUNCTION, products, "einsum"),
-    Row(Place.LINALG, products, "norm vector_norm matrix_norm"),
-    Row(Place.LINALG, linalg, "vecdot solve inv cholesky"),
-    Row(BOTH, linalg, "inverse=inv"),
+    Row(Place.LINALG, products, "norm vector_norm matrix_norm pinv"),
+    Row(Place.LINALG, linalg, "vecdot cross solve inv cholesky det"),
+    Row(BOTH, linalg, "inverse=inv det slogdet matrix_power"),
+    Row(METHOD, linalg, "trace"),
     # Dtypes and devices
     Row(
         METHOD,
@@ -152,7 +169,7 @@ TABLE = [
         half=to_float16 bfloat16=to_bfloat16 float=to_float32 double=to_float64 type=to_type type_as
         cpu cuda pin_memory get_device""",
     ),
-    Row(Place.PROPERTY, conversion, "is_cpu is_cuda"),
+    Row(Place.PROPERTY, conversion, "is_cpu is_cuda is_sparse"),
     Row(BOTH, conversion, "is_floating_point is_complex"),
     Row(FUNCTION, conversion, "is_tensor get_default_dtype promote_types"),
     Row(Place.CUDA, gpus, "synchronize empty_cache memory_allocated max_memory_allocated"),
@@ -167,10 +184,17 @@ TABLE = [
     Row(METHOD, creation, "new new_tensor new_zeros new_ones new_empty=new_zeros new_full"),
     # Random numbers
     Row(FUNCTION | DRAWS, creation, "rand randn randint rand_like randn_like randint_like"),
-    Row(FUNCTION | DRAWS, ops, "randperm"),
+    Row(FUNCTION | DRAWS, ops, "randperm poisson"),
+    Row(BOTH | DRAWS, ops, "bernoulli multinomial"),
     Row(FUNCTION | DRAWS, draws, "normal"),
     Row(METHOD | DRAWS, draws, "normal_ uniform_ exponential_ bernoulli_ random_"),
     Row(FUNCTION, draws, "seed initial_seed get_rng_state set_rng_state"),
+    Row(
+        Place.INIT | DRAWS,
+        init,
+        """uniform_ normal_ trunc_normal_ xavier_uniform_ xavier_normal_ kaiming_uniform_
+        kaiming_normal_""",
+    ),
     Row(Place.CUDA, ops, "manual_seed manual_seed_all=manual_seed"),
     # `plait.nn.functional`
     Row(Place.FUNCTIONAL, elementwise, "softmax log_softmax"),

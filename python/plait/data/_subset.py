@@ -12,6 +12,7 @@ from typing import Any, SupportsIndex
 
 from plait._C import Tensor
 from plait._C.ops import randperm
+from plait._generator import Generator, drawing_from
 from plait.data._dataset import Dataset
 from plait.kvstore import share_from_first_rank
 
@@ -30,11 +31,13 @@ class Subset:
         return self.dataset[self.indices[position]]
 
 
-def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:
+def random_split(
+    dataset: Dataset, lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset]:
     """Deals the samples out at random, by counts or by fractions that add up to 1.
 
-    It draws from Plait's generator, so call `manual_seed` first for a resumed run to make the same
-    split. In a job of several ranks, all must call it, and all get rank 0's split.
+    Without a `generator` it draws from Plait's, so call `manual_seed` first for a resumed run to
+    make the same split. In a job of several ranks, all must call it, and all get rank 0's split.
     """
     total = len(dataset)
     are_counts = sum(lengths) == total and all(length == int(length) for length in lengths)
@@ -42,7 +45,8 @@ def random_split(dataset: Dataset, lengths: Sequence[float]) -> list[Subset]:
         raise ValueError(f"random_split: {lengths} must add up to 1, or to the {total} samples")
     ends = [round(end * (1 if are_counts else total)) for end in itertools.accumulate(lengths)]
     parts = [Subset(dataset, ()) for _ in ends]
-    order = randperm(total)
+    with drawing_from(generator):
+        order = randperm(total)
     deal = functools.partial(_deal, order, [0, *ends], [weakref.ref(part) for part in parts])
     deal()
     share_from_first_rank(order, "the order of a random_split", deal)
