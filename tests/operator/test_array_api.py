@@ -245,6 +245,7 @@ def test_a_zero_quotient_or_product_has_its_sign(device):
 
 def test_forms_that_the_standard_fixes():
     assert type(plait.unstack(M)) is tuple
+    assert M[np.zeros(0, bool)].shape == (0, 3) and M[np.zeros((2, 0), bool)].shape == (0,)
     assert complex(M[0, 0]) == 1
     assert plait.nextafter(1.0, M * 2).tolist() == (M + 2**-23).tolist()
     found = plait.linspace(-7e16, 2.3e16, 304, endpoint=False, dtype=plait.float64)

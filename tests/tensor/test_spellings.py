@@ -86,10 +86,8 @@ def test_each_function_written_for_pytorch_has_an_expression():
     names = {
         item.split("=")[0] for row in rows if row.places != Place.CUDA for item in row.names.split()
     }
-    assert {name for name in names if not {name, f"{name}_"} & used} == {
-        "__contains__",
-        "pin_memory",
-    }
+    unused = {name for name in names if not {name, f"{name}_"} & used}
+    assert unused == {"__contains__", "pin_memory", "load"}
 
 
 @pytest.mark.parametrize(
@@ -266,11 +264,17 @@ def test_grad_modes():
 
 def test_autocast_by_device_type():
     with plait.autocast(device_type="cpu"):
-        assert (X @ X.T).dtype is plait.bfloat16
+        assert (X @ X.T).dtype is plait.bfloat16 and plait.is_autocast_enabled()
     with plait.autocast("cpu", plait.half):
         assert (X @ X.T).dtype is plait.float16
     with plait.autocast("cuda"):
         assert (X @ X.T).dtype is (plait.half if plait.cuda.is_available() else plait.float)
+
+
+def test_load_takes_map_location(tmp_path):
+    plait.save({"x": X}, tmp_path / "weights")
+    loaded = plait.load(tmp_path / "weights", map_location="cpu:1", weights_only=True)["x"]
+    assert loaded.device == "cpu:1" and loaded.tolist() == X.tolist()
 
 
 def test_a_modules_shorthands():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from plait import _C
 from plait._C import Device, DType, Tensor
 from plait._spellings.creation import TypedConstructor
+from plait._weights import loading
 
 
 def _converter(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -95,3 +97,18 @@ def get_default_dtype() -> DType:
 
 def promote_types(type1: DType, type2: DType) -> DType:
     return _C.promote_types(type1, type2)
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """`autocast` holds on every device, whatever the type."""
+    return _C.amp.autocast_dtype() is not None
+
+
+def load(
+    f: str | os.PathLike[str],
+    map_location: Device | str | None = None,
+    *,
+    weights_only: bool = True,
+) -> Any:
+    """Reads tensors and plain containers only, whatever `weights_only` says."""
+    return loading.load(f, map_location)

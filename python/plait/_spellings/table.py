@@ -171,7 +171,7 @@ TABLE = [
     ),
     Row(Place.PROPERTY, conversion, "is_cpu is_cuda is_sparse"),
     Row(BOTH, conversion, "is_floating_point is_complex"),
-    Row(FUNCTION, conversion, "is_tensor get_default_dtype promote_types"),
+    Row(FUNCTION, conversion, "is_tensor get_default_dtype promote_types is_autocast_enabled load"),
     Row(Place.CUDA, gpus, "synchronize empty_cache memory_allocated max_memory_allocated"),
     # New tensors
     Row(

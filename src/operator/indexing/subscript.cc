@@ -125,12 +125,16 @@ class Subscript {
       add_tensor(tensor.reshape({1}), 1);
     } else {
       const Shape masked = view_.shape().slice(axis_, axis_ + tensor.ndim());
-      if (tensor.shape() != masked) {
+      // As in NumPy, a length of 0 fits any axis, and selects nothing.
+      const auto fits = [](Dim own, Dim length) { return own.matches(0) || own == length; };
+      if (!std::ranges::equal(tensor.shape(), masked, fits)) {
         fail(ErrorKind::kIndex,
              "{}: a mask of shape {} does not fit the lengths {} from axis {} on", caller_,
              tensor.shape(), masked, source_axis_);
       }
-      add_tensor(tensor, tensor.ndim());
+      const bool is_empty = tensor.shape().numel().matches(0);
+      add_tensor(is_empty ? zeros(masked, {.dtype = bool_, .device = tensor.device()}) : tensor,
+                 tensor.ndim());
     }
   }
 
