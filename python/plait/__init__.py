@@ -71,6 +71,8 @@ from plait._statistics import kthvalue as kthvalue
 from plait._statistics import median as median
 from plait._statistics import mode as mode
 from plait._statistics import nanmedian as nanmedian
+from plait._torch import loading as _torch_loading
+from plait._torch.convert import from_torch as from_torch
 from plait._trace import trace as trace
 from plait._weights.loading import load as load
 from plait.amp import autocast as autocast
@@ -87,6 +89,7 @@ newaxis = None
 
 _installing.install()
 _numpy_functions.install()
+_torch_loading.install()
 if _typing.TYPE_CHECKING:
     from plait import mxnet as mxnet
     from plait import onnx as onnx

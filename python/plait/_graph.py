@@ -8,10 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from plait import sym
 from plait._C import Device, Tensor
 from plait._C import sym as native
-from plait._C.ops import asarray
+from plait._C.ops import asarray, from_dlpack
 from plait._outputs import Outputs, flatten, nest
 from plait.nn.module import Module
 from plait.nn.parameter import Parameter
@@ -38,12 +40,16 @@ def build_parts(outputs: Any, inputs: Sequence[Tensor] | None) -> native.Parts:
     return native.build(tensors, inputs, names, packing, nesting)
 
 
-def _by_path(name: str, value: Any) -> dict[str, Any]:
+def by_path(name: str, value: Any) -> dict[str, Any]:
     """An argument's tensors under their names as inputs, such as "state.0"."""
     if not isinstance(value, tuple | list | Mapping):
         return {name: value}
     items = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {path: x for key, item in items for path, x in _by_path(f"{name}.{key}", item).items()}
+    return {path: x for key, item in items for path, x in by_path(f"{name}.{key}", item).items()}
+
+
+def _as_tensor(x: Any) -> Tensor:
+    return asarray(x) if isinstance(x, Tensor | np.ndarray) else from_dlpack(x).copy()
 
 
 class Holder(Module):
@@ -166,7 +172,7 @@ class Graph(Module):
             parameters = tuple(dict.fromkeys(name.partition(".")[0] for name in names))
         given = dict(zip(parameters, args, strict=False)) | kwargs
         if is_nested and not given.keys() >= set(names):
-            given = {path: x for each in given.items() for path, x in _by_path(*each).items()}
+            given = {path: x for each in given.items() for path, x in by_path(*each).items()}
         if len(args) + len(kwargs) != len(parameters) or given.keys() != set(names):
             raise TypeError(
                 f"Graph: it takes the inputs {list(names)}; received {len(args)} by position "
@@ -177,7 +183,7 @@ class Graph(Module):
                 raise TypeError(
                     f"Graph: the input {name!r} must be a tensor; received {type(value).__name__}"
                 )
-        return [asarray(given[name]) for name in names]
+        return [_as_tensor(given[name]) for name in names]
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Makes the graph's calls. The inputs may be symbols."""

@@ -1,0 +1,1 @@
+"""Turns a PyTorch module into a graph. Only the folder `capture` needs PyTorch."""
