@@ -61,6 +61,7 @@ nav:
       - docs/tutorial-python.md
       - docs/tutorial-cpp.md
       - docs/from-pytorch.md
+      - docs/pytorch-models.md
       - docs/from-mxnet.md
   - Models:
       - docs/tensors.md
