@@ -43,8 +43,13 @@ def compare(title: str, checks: Iterable[Check]) -> None:
     count = 0
     for name, ours, theirs, shapes in checks:
         count += 1
-        pairs = zip(evaluate(ours, plait, shapes), evaluate(theirs, torch, shapes), strict=True)
+        try:
+            found, wanted = evaluate(ours, plait, shapes), evaluate(theirs, torch, shapes)
+            pairs = list(zip(found, wanted, strict=True))
+        except Exception as error:
+            differing.append(f"{name} ({error!r})")
+            continue
         if not all(a.shape == b.shape and np.allclose(a, b, LIMIT, LIMIT) for a, b in pairs):
             differing.append(name)
     print(f"{title}: {count - len(differing)} of {count} checks match PyTorch")
-    sys.exit(f"These differ: {'; '.join(differing)}" if differing else 0)
+    sys.exit("\n  ".join(["These differ:", *differing]) if differing else 0)

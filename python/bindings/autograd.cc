@@ -1,8 +1,11 @@
 #include "plait/autograd.h"
 
+#include <pybind11/functional.h>
+
 #include <algorithm>
 
 #include "bindings/binding.h"
+#include "plait/gradient_hooks.h"
 
 namespace plait::python {
 namespace {
@@ -52,6 +55,13 @@ const Binding kBinding([](Modules& modules) {
     return grad(outputs, inputs,
                 {from_optionals(grad_outputs), retain_graph, create_graph, allow_unused});
   });
+  modules.root.def("register_hook", [](const Tensor& x, const py::function& hook) {
+    return register_hook(x, [hook](const Tensor& gradient) {
+      return or_undefined(hook(gradient).cast<std::optional<Tensor>>());
+    });
+  });
+  modules.root.def("retain_grad", retain_grad);
+  modules.root.def("retains_grad", retains_grad);
   modules.root.def(
       "apply_function", [](std::string name, py::object call, const TensorList& inputs) {
         return autograd::apply(std::make_shared<PythonFunction>(std::move(name), std::move(call)),

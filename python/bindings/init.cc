@@ -64,6 +64,15 @@ const Binding kBinding([](Modules& modules) {
                   "Draws normally, with the deviation `calculate_gain(nonlinearity, a) / "
                   "sqrt(fan)`.\n\n`mode` is 'fan_in' or 'fan_out'.",
                   "a"_a = 0.0, "mode"_a = "fan_in", "nonlinearity"_a = "leaky_relu");
+  def_initialiser(module, "orthogonal_", init::orthogonal_,
+                  "Draws orthonormal rows or columns, whichever are fewer, times `gain`.",
+                  "gain"_a = 1.0);
+  def_initialiser(module, "sparse_", init::sparse_,
+                  "Draws a matrix normally, with the share `sparsity` of each column set to 0.",
+                  "sparsity"_a, "std"_a = 0.01);
+  def_initialiser(module, "eye_", init::eye_, "Fills a matrix with the identity.");
+  def_initialiser(module, "dirac_", init::dirac_,
+                  "Makes each group of a convolution pass its input on.", "groups"_a = 1);
   module.def("calculate_gain", init::calculate_gain,
              "The factor on a weight's scale that makes up for `nonlinearity`.\n\n"
              "`param` is the slope of 'leaky_relu', 0.01 by default.",

@@ -1,6 +1,7 @@
 // What Python's modules and layers have in common with those of C++.
 
 #include "bindings/binding.h"
+#include "nn/conv_padding.h"
 #include "nn/layer_support.h"
 #include "nn/spatial_support.h"
 #include "nn/state.h"
@@ -51,6 +52,15 @@ void bind_spatial_support(py::module_& root) {
     return nn::blank_conv_weight(axes, is_transposed, in_channels, out_channels, kernel_size,
                                  groups, device.value_or(Device()), dtype.value_or(float32));
   });
+  root.def("check_padding_mode", nn::check_padding_mode);
+  root.def(
+      "padded_for_convolution", [](const Tensor& input, const Tensor& weight, std::string_view mode,
+                                   const std::variant<std::string_view, Ints>& padding,
+                                   const Ints& stride, const Ints& dilation) {
+        const auto as_sizes = [](const auto& given) { return nn::functional::PaddingSizes(given); };
+        return nn::padded_for_convolution(input, weight, mode, std::visit(as_sizes, padding),
+                                          stride, dilation);
+      });
   root.def("output_padding_for", nn::output_padding_for);
   root.def("checked_group_count", nn::checked_group_count);
   root.def("instance_norm_layer",

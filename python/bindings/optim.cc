@@ -50,8 +50,10 @@ void bind_optimizer(const py::module_& module) {
       .def_property_readonly("moments", [](const optim::Rule& rule) {
         return std::vector(rule.moments.begin(), rule.moments.end());
       });
-  for (const optim::Rule* rule : {&optim::kSgd, &optim::kAdam, &optim::kAdamW, &optim::kRmsprop,
-                                  &optim::kAdagrad, &optim::kLamb, &optim::kMuon}) {
+  for (const optim::Rule* rule :
+       {&optim::kSgd, &optim::kAdam, &optim::kAdamW, &optim::kRmsprop, &optim::kAdagrad,
+        &optim::kLamb, &optim::kMuon, &optim::kAdadelta, &optim::kAdamax, &optim::kNAdam,
+        &optim::kRAdam, &optim::kRprop}) {
     module.attr(py::str(rule->name)) = py::cast(rule, py::return_value_policy::reference);
   }
   py::class_<GroupOptions>(module, "GroupOptions").def(py::init<TensorList, Hyperparameters>());

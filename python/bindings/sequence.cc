@@ -15,11 +15,17 @@ TensorList with_undefined(TensorsOrNones given) {
   return tensors;
 }
 
-void bind_recurrent_layout(const py::module_& root) {
+void bind_recurrent_layout(py::module_& root) {
+  py::enum_<nn::CellKind>(root, "CellKind")
+      .value("LSTM", nn::CellKind::kLstm)
+      .value("GRU", nn::CellKind::kGru)
+      .value("TANH", nn::CellKind::kTanh)
+      .value("RELU", nn::CellKind::kRelu);
+  root.def("plain_cell_kind", nn::plain_cell_kind);
   using Layout = nn::RecurrentLayout;
   py::class_<Layout>(root, "RecurrentLayout")
-      .def(py::init<bool, bool, std::int64_t, std::int64_t, bool, std::int64_t, bool, double,
-                    bool>())
+      .def(py::init<nn::CellKind, bool, std::int64_t, std::int64_t, bool, std::int64_t, bool,
+                    double, bool>())
       .def("blank_parameters",
            [](const Layout& self, std::optional<Device> device, std::optional<DType> dtype) {
              return nn::blank_recurrent_parameters(self, device.value_or(Device()),

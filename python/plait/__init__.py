@@ -16,6 +16,7 @@ from plait import amp as amp
 from plait import autograd as autograd
 from plait import cuda as cuda
 from plait import data as data
+from plait import distributions as distributions
 from plait import kvstore as kvstore
 from plait import linalg as linalg
 from plait import nn as nn

@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from plait import _C
 from plait._C import Tensor
 from plait._C.ops import is_grad_enabled
+from plait._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from plait._scopes import Scope
 
 __all__ = [
     "Function",
     "FunctionContext",
+    "GradcheckError",
     "Variable",
     "enable_grad",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
     "inference_mode",
     "no_grad",
     "set_grad_enabled",

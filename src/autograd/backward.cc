@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "autograd/hooks.h"
 #include "autograd/leaf.h"
 #include "autograd/symbolic_gradient.h"
 #include "autograd/views.h"
@@ -83,7 +84,8 @@ class BackwardPass {
     for (const auto& [node, state] : states_) {
       const bool is_synced =
           state.accumulates_into != nullptr && state.accumulates_into->sync_place().sync;
-      if (is_synced || node->may_read_values()) return nullptr;
+      const bool has_hooks = node->hooks && !node->hooks->entries.empty();
+      if (is_synced || has_hooks || node->may_read_values()) return nullptr;
       if (!node->inputs.empty()) majority += node->compiler == (*compiled)->compiler ? 1 : -1;
     }
     return majority >= 0 ? (*compiled)->compiler : nullptr;
@@ -264,7 +266,12 @@ class BackwardPass {
     } else if (grad.defined()) {
       total = total + grad;
     }
-    if (--state.awaited > 0 || state.accumulates_into == nullptr) return;
+    if (--state.awaited > 0) return;
+    if (StaticTracer* tracer = static_tracer(); tracer != nullptr && edge.node->inputs.empty()) {
+      autograd::guard_hooks(*tracer, *edge.node);
+    }
+    if (edge.node->hooks) autograd::run_hooks(*edge.node, state.grads, targets_.empty());
+    if (state.accumulates_into == nullptr) return;
     if (state.round != nullptr) {
       state.round->add(state.number_in_round, std::move(total));
       for (const auto& [number, round] : rounds_) {

@@ -1,5 +1,6 @@
 #include "autograd/leaf.h"
 
+#include "autograd/hooks.h"
 #include "core/fail.h"
 #include "core/process_mutex.h"
 #include "plait/autograd.h"
@@ -171,7 +172,10 @@ Tensor Tensor::set_requires_grad(bool requires_grad) const {
 Tensor Tensor::grad() const {
   note_gradient_use(*this);
   Leaf* leaf = leaf_of(impl());
-  if (leaf == nullptr) return {};
+  if (leaf == nullptr) {
+    Leaf* retained = autograd::retained_gradient(impl());
+    return retained != nullptr ? retained->grad() : Tensor();
+  }
   if (const auto sync = leaf->sync_place().sync) sync->before_read();
   leaf->note(Event::kRead);
   return leaf->grad();
@@ -181,6 +185,7 @@ void Tensor::set_grad(const Tensor& grad) const {
   note_gradient_use(*this);
   if (!grad.defined()) {
     if (Leaf* leaf = leaf_of(impl())) replace_gradient(*leaf, {});
+    if (Leaf* retained = autograd::retained_gradient(impl())) retained->set_grad({});
     return;
   }
   if (!is_leaf())

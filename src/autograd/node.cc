@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "autograd/hooks.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
 #include "plait/ops/creation.h"
@@ -27,6 +28,9 @@ void Node::attach(const Tensor& value) {
   outputs.emplace_back(value);
   if (!is_floating(value.dtype())) return;
   TensorImpl& impl = value.impl();
+  if (impl.history && impl.history->hooks) [[unlikely]] {
+    move_retained_gradient(impl, *this, static_cast<int>(outputs.size()) - 1);
+  }
   impl.tracked = true;
   impl.history = shared_from_this();
   impl.output_index = static_cast<int>(outputs.size()) - 1;

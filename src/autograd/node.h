@@ -14,6 +14,7 @@
 namespace plait::autograd {
 
 class Node;
+struct Hooks;
 
 /// One output of a node. With no node, it stands for an input that is not tracked.
 struct Edge {
@@ -73,6 +74,8 @@ class Node : public std::enable_shared_from_this<Node> {
   std::shared_ptr<BackwardCompiler> compiler;
   /// Set if its first result is one.
   std::unique_ptr<LossTerm> term;
+  /// Set once a user has attached any.
+  std::shared_ptr<Hooks> hooks;
   Edges inputs;
   SmallVector<ValueInfo, 1> outputs;
 };

@@ -3,6 +3,7 @@
 #include <array>
 #include <tuple>
 
+#include "nn/conv_padding.h"
 #include "nn/layer_support.h"
 #include "nn/spatial_support.h"
 
@@ -11,6 +12,10 @@ namespace {
 
 functional::Sizes as_sizes(functional::Size2 size) { return {size.height, size.width}; }
 functional::Sizes as_sizes(functional::Sizes sizes) { return sizes; }
+functional::PaddingSizes as_padding(functional::ConvPadding padding) {
+  return padding.is_same ? functional::PaddingSizes("same") : as_sizes(padding.size);
+}
+functional::PaddingSizes as_padding(functional::PaddingSizes padding) { return padding; }
 
 }  // namespace
 
@@ -22,6 +27,7 @@ ConvNd<kAxes>::ConvNd(std::int64_t in_channels, std::int64_t out_channels,
                                                             options.device, options.dtype))),
       bias(register_parameter("bias", blank_state("Conv", {out_channels}, options, options.bias))),
       options_(options) {
+  check_padding_mode(options.padding_mode);
   reset_parameters();
 }
 template <int kAxes>
@@ -31,8 +37,15 @@ void ConvNd<kAxes>::reset_parameters() const {
 template <int kAxes>
 Tensor ConvNd<kAxes>::forward(const Tensor& input) {
   constexpr std::tuple kByAxes = {&functional::conv1d, &functional::conv2d, &functional::conv3d};
-  return std::get<kAxes - 1>(kByAxes)(input, weight, bias, options_.stride, options_.padding,
-                                      options_.dilation, options_.groups);
+  const bool has_zeros = options_.padding_mode == "zeros";
+  const Tensor padded =
+      has_zeros ? input
+                : padded_for_convolution(input, weight, options_.padding_mode,
+                                         as_padding(options_.padding), as_sizes(options_.stride),
+                                         as_sizes(options_.dilation));
+  return std::get<kAxes - 1>(kByAxes)(padded, weight, bias, options_.stride,
+                                      has_zeros ? options_.padding : 0, options_.dilation,
+                                      options_.groups);
 }
 template class ConvNd<1>;
 template class ConvNd<2>;

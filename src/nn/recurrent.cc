@@ -6,9 +6,9 @@
 namespace plait::nn {
 namespace {
 
-RecurrentLayout layers(bool is_lstm, std::int64_t input_size, std::int64_t hidden_size,
+RecurrentLayout layers(CellKind kind, std::int64_t input_size, std::int64_t hidden_size,
                        const RecurrentOptions& options) {
-  return {.is_lstm = is_lstm,
+  return {.kind = kind,
           .is_cell = false,
           .input_size = input_size,
           .hidden_size = hidden_size,
@@ -19,8 +19,8 @@ RecurrentLayout layers(bool is_lstm, std::int64_t input_size, std::int64_t hidde
           .bidirectional = options.bidirectional};
 }
 
-RecurrentLayout cell(bool is_lstm, std::int64_t input_size, std::int64_t hidden_size, bool bias) {
-  return {.is_lstm = is_lstm,
+RecurrentLayout cell(CellKind kind, std::int64_t input_size, std::int64_t hidden_size, bool bias) {
+  return {.kind = kind,
           .is_cell = true,
           .input_size = input_size,
           .hidden_size = hidden_size,
@@ -48,7 +48,7 @@ void Recurrent::reset_parameters() const { reset_recurrent_parameters(*layout_, 
 Tensor Recurrent::forward(const Tensor& input) { return forward(TensorList{input})[0]; }
 
 TensorList Recurrent::forward(const TensorList& inputs) {
-  const std::size_t states = layout_->is_lstm ? 2 : 1;
+  const std::size_t states = layout_->state_count();
   const std::size_t most = 1 + states + (layout_->is_cell ? 0 : 1);
   if (inputs.empty() || inputs.size() > most) {
     fail(ErrorKind::kValue, "{}: takes from 1 to {} tensors; received {}", layout_->name(), most,
@@ -61,18 +61,31 @@ TensorList Recurrent::forward(const TensorList& inputs) {
 }
 
 LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent(layers(true, input_size, hidden_size, options), options.device, options.dtype) {}
+    : Recurrent(layers(CellKind::kLstm, input_size, hidden_size, options), options.device,
+                options.dtype) {}
 
 GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent(layers(false, input_size, hidden_size, options), options.device, options.dtype) {}
+    : Recurrent(layers(CellKind::kGru, input_size, hidden_size, options), options.device,
+                options.dtype) {}
 
 LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size,
                    const RecurrentCellOptions& options)
-    : Recurrent(cell(true, input_size, hidden_size, options.bias), options.device, options.dtype) {}
+    : Recurrent(cell(CellKind::kLstm, input_size, hidden_size, options.bias), options.device,
+                options.dtype) {}
 
 GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size,
                  const RecurrentCellOptions& options)
-    : Recurrent(cell(false, input_size, hidden_size, options.bias), options.device, options.dtype) {
-}
+    : Recurrent(cell(CellKind::kGru, input_size, hidden_size, options.bias), options.device,
+                options.dtype) {}
+
+RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options,
+         std::string_view nonlinearity)
+    : Recurrent(layers(plain_cell_kind(nonlinearity), input_size, hidden_size, options),
+                options.device, options.dtype) {}
+
+RNNCell::RNNCell(std::int64_t input_size, std::int64_t hidden_size,
+                 const RecurrentCellOptions& options, std::string_view nonlinearity)
+    : Recurrent(cell(plain_cell_kind(nonlinearity), input_size, hidden_size, options.bias),
+                options.device, options.dtype) {}
 
 }  // namespace plait::nn

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "nn/layer_support.h"
 #include "operator/recurrence/recurrence.h"
+#include "operator/recurrence/rnn_sweep.h"
 #include "plait/nn/functional/dropout.h"
 #include "plait/nn/functional/linear.h"
 #include "plait/nn/init.h"
@@ -19,7 +20,10 @@ namespace {
 enum Parameter : std::uint8_t { kWeightIh, kWeightHh, kBiasIh, kBiasHh, kParametersInSweep };
 
 std::int64_t directions(const RecurrentLayout& layout) { return layout.bidirectional ? 2 : 1; }
-std::size_t state_count(const RecurrentLayout& layout) { return layout.is_lstm ? 2 : 1; }
+int gate_count(CellKind kind) {
+  if (kind == CellKind::kLstm) return 4;
+  return kind == CellKind::kGru ? 3 : 1;
+}
 
 void check_layout(const RecurrentLayout& layout) {
   constexpr std::int64_t kMostLayers = 1 << 16;
@@ -56,18 +60,22 @@ TensorList starts_of(const RecurrentLayout& layout, const Tensor& state, bool ha
   return layout.is_cell ? TensorList{batched} : unstack(batched);
 }
 
-TensorList run_sweep(bool is_lstm, const Tensor* parameters, const Tensor& input,
+TensorList run_sweep(CellKind kind, const Tensor* parameters, const Tensor& input,
                      const TensorList& start, const Tensor& active, bool is_reversed) {
   Tensor bias = parameters[kBiasIh];
   const Tensor& hidden_bias = parameters[kBiasHh];
-  if (!is_lstm) {
+  if (kind == CellKind::kGru) {
     return gru_sweep(functional::linear(input, parameters[kWeightIh], bias), parameters[kWeightHh],
                      hidden_bias, start[0], active, is_reversed);
   }
-  // An LSTM only ever uses the sum of its biases.
+  // The others only ever use the sum of their biases.
   if (hidden_bias.defined()) bias = bias.defined() ? bias + hidden_bias : hidden_bias;
-  return lstm_sweep(functional::linear(input, parameters[kWeightIh], bias), parameters[kWeightHh],
-                    start[0], start[1], active, is_reversed);
+  const Tensor projected = functional::linear(input, parameters[kWeightIh], bias);
+  if (kind != CellKind::kLstm) {
+    return rnn_sweep(projected, parameters[kWeightHh], start[0], active, is_reversed,
+                     kind == CellKind::kRelu);
+  }
+  return lstm_sweep(projected, parameters[kWeightHh], start[0], start[1], active, is_reversed);
 }
 
 /// Runs all layers on a time-major `x`, and leaves their output there. The states, by kind and then
@@ -81,8 +89,8 @@ void run_layers(const RecurrentLayout& layout, const TensorList& parameters, con
       const std::int64_t sweep = layer * directions(layout) + direction;
       TensorList start;
       for (const TensorList& kind : states) start.push_back(kind[sweep]);
-      const TensorList results = run_sweep(layout.is_lstm, &parameters[sweep * kParametersInSweep],
-                                           x, start, active, direction == 1);
+      const TensorList results = run_sweep(layout.kind, &parameters[sweep * kParametersInSweep], x,
+                                           start, active, direction == 1);
       outputs.push_back(results[0]);
       for (std::size_t kind = 0; kind < states.size(); ++kind) {
         states[kind][sweep] = results[kind + 1];
@@ -95,14 +103,23 @@ void run_layers(const RecurrentLayout& layout, const TensorList& parameters, con
 }  // namespace
 
 std::string_view RecurrentLayout::name() const {
-  if (is_cell) return is_lstm ? "LSTMCell" : "GRUCell";
-  return is_lstm ? "LSTM" : "GRU";
+  if (kind == CellKind::kLstm) return is_cell ? "LSTMCell" : "LSTM";
+  if (kind == CellKind::kGru) return is_cell ? "GRUCell" : "GRU";
+  return is_cell ? "RNNCell" : "RNN";
+}
+
+CellKind plain_cell_kind(std::string_view nonlinearity) {
+  if (nonlinearity != "tanh" && nonlinearity != "relu") {
+    fail(ErrorKind::kValue, "RNN: the nonlinearity is 'tanh' or 'relu', not '{:.80}'",
+         nonlinearity);
+  }
+  return nonlinearity == "tanh" ? CellKind::kTanh : CellKind::kRelu;
 }
 
 NamedTensors blank_recurrent_parameters(const RecurrentLayout& layout, Device device, DType dtype) {
   const Dim width = naming_errors(layout.name(), [&] {
     check_layout(layout);
-    return Dim(layout.hidden_size) * (layout.is_lstm ? 4 : 3);
+    return Dim(layout.hidden_size) * gate_count(layout.kind);
   });
   NamedTensors parameters;
   for (std::int64_t layer = 0; layer < layout.num_layers; ++layer) {
@@ -136,7 +153,7 @@ TensorList recurrent_layer(const RecurrentLayout& layout, const TensorList& para
   return naming_errors(layout.name(), [&] {
     check_layout(layout);
     if (std::ssize(parameters) != layout.num_layers * directions(layout) * kParametersInSweep ||
-        states.size() != state_count(layout)) {
+        states.size() != layout.state_count()) {
       fail(ErrorKind::kValue, "{} parameters and {} states do not fit its settings",
            parameters.size(), states.size());
     }

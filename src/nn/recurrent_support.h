@@ -8,10 +8,15 @@
 /// The checks and arithmetic of the recurrent layers, for C++ and Python alike.
 namespace plait::nn {
 
+/// The last two are the plain RNN, by its nonlinearity.
+enum class CellKind : std::uint8_t { kLstm, kGru, kTanh, kRelu };
+
+/// Throws unless `nonlinearity` is "tanh" or "relu".
+CellKind plain_cell_kind(std::string_view nonlinearity);
+
 /// All that tells one such layer from another.
 struct RecurrentLayout {
-  /// Otherwise it is a GRU.
-  bool is_lstm;
+  CellKind kind;
   /// It takes one step, and its inputs and states have no axis for time or for layers.
   bool is_cell;
   std::int64_t input_size;
@@ -23,6 +28,7 @@ struct RecurrentLayout {
   bool bidirectional = false;
 
   [[nodiscard]] std::string_view name() const;
+  [[nodiscard]] std::size_t state_count() const { return kind == CellKind::kLstm ? 2 : 1; }
 };
 
 /// Zeros, with PyTorch's names and in its order: four for each direction of each layer, of which

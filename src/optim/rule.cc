@@ -23,4 +23,17 @@ Tensor Proposal::running_mean(const Tensor& moment, const Tensor& values,
   return moment * narrowed(kept) + values * narrowed(1 - kept);
 }
 
+Tensor Proposal::descent(int maximize) const {
+  return gradient * narrowed(1 - 2 * setting(maximize));
+}
+
+std::pair<Tensor, Tensor> Proposal::decayed(int maximize, int weight_decay,
+                                            std::optional<int> decoupled) const {
+  const Tensor decay = setting(weight_decay);
+  if (!decoupled) return {weights, descent(maximize) + weights * narrowed(decay)};
+  const Tensor apart = decay * setting(*decoupled);
+  return {weights * narrowed(1 - setting(0) * apart),
+          descent(maximize) + weights * narrowed(decay - apart)};
+}
+
 }  // namespace plait::optim

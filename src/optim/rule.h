@@ -29,6 +29,14 @@ class Proposal {
   /// `kept * moment + (1 - kept) * values`, for a float64 scalar `kept`.
   [[nodiscard]] Tensor running_mean(const Tensor& moment, const Tensor& values,
                                     const Tensor& kept) const;
+  /// A hyperparameter in the dtype of the arithmetic.
+  [[nodiscard]] Tensor narrowed_setting(int index) const { return narrowed(setting(index)); }
+  /// The gradient, negated if the flag with that index is set.
+  [[nodiscard]] Tensor descent(int maximize) const;
+  /// The weights and that gradient, with the decay in the weights if the flag `decoupled` is set,
+  /// and otherwise in the gradient.
+  [[nodiscard]] std::pair<Tensor, Tensor> decayed(int maximize, int weight_decay,
+                                                  std::optional<int> decoupled = {}) const;
 
   /// Both are in the dtype of the moments, and the gradient is scaled.
   Tensor weights;
@@ -77,6 +85,11 @@ extern const Rule kRmsprop;
 extern const Rule kAdagrad;
 extern const Rule kLamb;
 extern const Rule kMuon;
+extern const Rule kAdadelta;
+extern const Rule kAdamax;
+extern const Rule kNAdam;
+extern const Rule kRAdam;
+extern const Rule kRprop;
 
 /// A copy of `state` on the device of `parameter`, and with its layout if it has its shape.
 Tensor copy_for(const Tensor& parameter, const Tensor& state, DType dtype);

@@ -256,9 +256,11 @@ def test_draws_come_from_the_runtime(path):
 
 def test_every_function_is_translated_or_known_to_be_refused():
     refused = {"ctc_loss", "grad", "nextafter", "randint", "randperm"}
-    for name in "cholesky", "eigh", "eigvalsh", "inv", "qr", "solve", "svd", "svdvals":
-        refused.add(f"linalg.{name}")
+    refused |= {"binomial", "digamma", "erfc", "erfinv", "lgamma", "poisson", "standard_gamma"}
+    on_lapack = """cholesky det eigh eigvalsh inv lstsq matrix_rank pinv qr slogdet solve
+        solve_triangular svd svdvals"""
+    refused |= {f"linalg.{name}" for name in on_lapack.split()}
     # These are parts of other functions, and no graph calls them.
-    inner = r"apply_.*|.*_term|float_neighbour|has_minus_sign|scale_and_shift"
+    inner = r"apply_.*|.*_term|float_neighbour|has_minus_sign|scale_and_shift|erf_.*|log_gamma|psi"
     public = {name for name in plait._C.sym.node_signatures() if not re.fullmatch(inner, name)}
     assert set(TRANSLATORS) == public - refused

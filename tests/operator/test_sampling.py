@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import plait
+import plait.onnx
 from plait.nn import functional as F
 from support.devices import DEVICES
+from support.onnx_runtime import open_session, run_session
 
 COUNT = 40_000
 
@@ -124,3 +126,19 @@ def test_compiled_functions_and_graphs_draw_the_same(draw):
 def test_bad_parameters(draw, values, message, device):
     with pytest.raises(ValueError, match=message):
         draw(plait.asarray(values, device=device)).tolist()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda p: plait.bernoulli(p[:, 1]),
+        lambda p: plait.multinomial(p, 1),
+        lambda p: plait.multinomial(p, 2)[:, 0],
+        lambda p: F.gumbel_softmax(plait.log(p), hard=True)[:, 1],
+    ],
+)
+def test_exported_draws_have_the_same_distribution(draw, tmp_path):
+    p = plait.asarray([[0.3, 0.7]] * 2000)
+    plait.onnx.export(draw, p[:3], tmp_path / "draw.onnx", free_dims={0: "batch"})
+    (samples,) = run_session(open_session(tmp_path / "draw.onnx"), p)
+    assert_frequencies(plait.asarray(samples), [0.3, 0.7])

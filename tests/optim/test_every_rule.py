@@ -1,4 +1,4 @@
-"""What RMSprop, Adagrad, LAMB and Muon must share with the other optimizers, and Muon's options."""
+"""What the other built-in optimizers must share with SGD and Adam, and Muon's options."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,17 @@ from support.ranks import printed_by_ranks
 from support.twins import assert_compiled_as_eager
 
 for_each_rule = pytest.mark.parametrize(
-    "kind", [optim.RMSprop, optim.Adagrad, optim.LAMB, optim.Muon]
+    "kind",
+    [
+        optim.RMSprop,
+        optim.Adagrad,
+        optim.LAMB,
+        optim.Muon,
+        optim.Adadelta,
+        optim.Adamax,
+        optim.NAdam,
+        optim.RAdam,
+    ],
 )
 
 

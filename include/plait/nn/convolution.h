@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <type_traits>
 
 #include "plait/nn/functional/convolution.h"
@@ -16,6 +17,8 @@ struct BasicConvOptions {
   Size dilation = 1;
   std::int64_t groups = 1;
   bool bias = true;
+  /// "zeros", "reflect", "replicate" or "circular".
+  std::string padding_mode = "zeros";
   Device device = {};
   DType dtype = float32;
 };

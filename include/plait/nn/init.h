@@ -35,6 +35,16 @@ Tensor kaiming_uniform_(const Tensor& tensor, double a = 0, std::string_view mod
 Tensor kaiming_normal_(const Tensor& tensor, double a = 0, std::string_view mode = "fan_in",
                        std::string_view nonlinearity = "leaky_relu");
 
+/// Orthonormal rows or columns, whichever are fewer, times `gain`. The axes after the first count
+/// as one.
+Tensor orthogonal_(const Tensor& tensor, double gain = 1);
+/// Normal values in a matrix, with the share `sparsity` of each column, rounded up, set to 0. It
+/// makes two draws.
+Tensor sparse_(const Tensor& tensor, double sparsity, double std = 0.01);
+/// The weights with which a linear layer, or each group of a convolution, passes its input on.
+Tensor eye_(const Tensor& tensor);
+Tensor dirac_(const Tensor& tensor, std::int64_t groups = 1);
+
 /// The factor on a weight's scale that makes up for `nonlinearity`. `param` is the slope of
 /// "leaky_relu", 0.01 by default.
 double calculate_gain(std::string_view nonlinearity, std::optional<double> param = {});

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "plait/nn/module.h"
@@ -31,7 +32,7 @@ struct RecurrentCellOptions {
   DType dtype = float32;
 };
 
-/// What the four below share.
+/// What the layers below share.
 class Recurrent : public Module {
  public:
   /// Draws all parameters uniformly within `1 / sqrt(hidden_size)` of zero.
@@ -78,6 +79,18 @@ class GRUCell : public Recurrent {
  public:
   GRUCell(std::int64_t input_size, std::int64_t hidden_size,
           const RecurrentCellOptions& options = {});
+};
+
+/// As `GRU` and `GRUCell`, with no gates. The nonlinearity is "tanh" or "relu".
+class RNN : public Recurrent {
+ public:
+  RNN(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {},
+      std::string_view nonlinearity = "tanh");
+};
+class RNNCell : public Recurrent {
+ public:
+  RNNCell(std::int64_t input_size, std::int64_t hidden_size,
+          const RecurrentCellOptions& options = {}, std::string_view nonlinearity = "tanh");
 };
 
 }  // namespace plait::nn

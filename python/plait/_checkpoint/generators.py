@@ -1,4 +1,4 @@
-"""The states of the random number generators of NumPy and `random`."""
+"""The states of the random number generators of NumPy and `random`, and of `plait.Generator`."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from plait._checkpoint.structure import MISFITS
+from plait._generator import Generator, state_as_tensor
 
-GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState)
+GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState, Generator)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 # NumPy reads its generators' buffers at these places, and checks neither. Each has its highest.
 _POSITIONS = {"pos": 624, "buffer_pos": 4}
@@ -22,6 +23,8 @@ def state_of(generator: Any) -> Any:
         return generator.getstate()
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
+    if isinstance(generator, Generator):
+        return {"seed": generator._state[0], "draws": generator._state[1]}
     return generator.bit_generator.state
 
 
@@ -41,6 +44,8 @@ def set_state(generator: Any, state: Any) -> None:
             each.setstate(state)
         elif isinstance(each, np.random.RandomState):
             each.set_state(state)
+        elif isinstance(each, Generator):
+            each.set_state(state_as_tensor((state["seed"], state["draws"])))
         else:
             each.bit_generator.state = state
 
@@ -48,7 +53,9 @@ def set_state(generator: Any, state: Any) -> None:
 def with_state(state: Any) -> Any:
     """A new generator of the kind whose state this is."""
     generator: Any = random.Random(0)
-    if isinstance(state, Mapping):
+    if isinstance(state, Mapping) and "draws" in state:
+        generator = Generator()
+    elif isinstance(state, Mapping):
         if state["bit_generator"] not in _BIT_GENERATORS:
             raise ValueError(f"NumPy has no generator {state['bit_generator']!r}")
         kind = np.random.RandomState if "has_gauss" in state else np.random.Generator

@@ -40,6 +40,13 @@ def current() -> Rehearsal | None:
     return under_way.get(threading.get_ident())
 
 
+def skips_python() -> bool:
+    """True in a static trace or a forecast. A static function then runs on every call instead."""
+    if (rehearsal := current()) is not None and not rehearsal.is_forecast:
+        rehearsal.needs_python = True
+    return rehearsal is not None
+
+
 @contextlib.contextmanager
 def run(rehearsal: Rehearsal) -> Iterator[None]:
     """Makes it this thread's for a block."""

@@ -11,7 +11,7 @@ import enum
 from types import ModuleType
 from typing import NamedTuple
 
-from plait import _C, _statistics, linalg
+from plait import _C, _statistics, _tensor_hooks, linalg
 from plait._C import functional, ops
 from plait._spellings import (
     conversion,
@@ -94,6 +94,9 @@ TABLE = [
     Row(FUNCTION, elementwise, "rsub where"),
     Row(METHOD, elementwise, "equal where=where_method"),
     Row(METHOD, in_place, "copy_ fill_ zero_ detach_"),
+    # Gradients
+    Row(METHOD, _tensor_hooks, "register_hook retain_grad"),
+    Row(Place.PROPERTY, _tensor_hooks, "retains_grad"),
     # Reductions and sorting
     Row(
         BOTH,

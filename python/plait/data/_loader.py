@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from typing import Any, SupportsIndex
 
-from plait import _C
+from plait import _C, _generator
 from plait._C import Tensor
 from plait.data._arguments import checked_count
 from plait.data._batch_tensors import tensors_of
@@ -19,11 +19,13 @@ from plait.data._dataset_history import DatasetHistory
 from plait.data._dataset_state import DatasetState
 from plait.data._padding import PadCollate
 from plait.data._reused_buffers import SampleKeeper
+from plait.data._sampled_order import SampledEpoch, SampledOrder
 from plait.data._seeding import generators_isolated, seed_generators
 from plait.kvstore import KVStore, checked_store
 
 # This rank's share of each batch, with the number of samples that the batch has over all ranks.
 _Shares = Generator[tuple[Any, int], None, None]
+_Epoch = _C.Epoch | SampledEpoch
 
 
 class DataLoader:
@@ -36,6 +38,8 @@ class DataLoader:
         dataset: Anything with `__len__` and `__getitem__`, or else any iterable of samples.
         batch_size: The number of samples in a batch.
         shuffle: Take the samples in a new random order each epoch.
+        sampler: Yields the indices of an epoch's samples, for all ranks together.
+        batch_sampler: Yields a list of indices for each batch, in place of the three above.
         drop_last: Leave out a last batch that is short.
         collate_fn: Makes a batch from a list of samples, in place of `default_collate`.
         num_workers: The number of processes that make batches ahead. It changes no batch.
@@ -43,6 +47,8 @@ class DataLoader:
         lengths: The length of each sample. Those of like length then share a batch.
         kvstore: Each rank gets its share of every batch, and `batch_size` is the batch over all
             ranks. A share may be empty.
+        generator: Draw the seed from this instead.
+        pin_memory: It and `persistent_workers` are accepted for PyTorch's sake, and have no effect.
     """
 
     def __init__(
@@ -50,6 +56,8 @@ class DataLoader:
         dataset: Dataset | Iterable[Any],
         batch_size: int = 1,
         shuffle: bool = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
         *,
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
@@ -57,8 +65,21 @@ class DataLoader:
         prefetch_factor: int = 2,
         lengths: Iterable[SupportsIndex] | None = None,
         kvstore: KVStore | None = None,
+        generator: _generator.Generator | None = None,
+        pin_memory: bool = False,
+        persistent_workers: bool = False,
     ) -> None:
         self._is_stream = not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__"))
+        self.sampler, self.batch_sampler = sampler, batch_sampler
+        self._order: SampledOrder | None = None
+        if sampler is not None or batch_sampler is not None:
+            if self._is_stream or shuffle or lengths is not None:
+                raise ValueError(
+                    "DataLoader: a sampler needs a data set with __len__ and __getitem__, and "
+                    "takes the place of shuffle and lengths"
+                )
+            self._order = SampledOrder(sampler, batch_sampler, batch_size, drop_last)
+            batch_size = self._order.batch_size
         if self._is_stream and not isinstance(dataset, Iterable):
             raise TypeError(
                 "DataLoader: the data set needs __len__ and __getitem__, or __iter__; "
@@ -79,13 +100,14 @@ class DataLoader:
         self._has_looped = False
         self._history = DatasetHistory(self._is_stream)
         store = checked_store("DataLoader", kvstore)
-        self._sampler = _C.BatchSampler(
-            checked_count("DataLoader", "batch_size", batch_size),
-            shuffle,
-            drop_last,
-            store._native if store else None,
-            None if lengths is None else [operator.index(length) for length in lengths],
-        )
+        with _generator.drawing_from(generator):
+            self._sampler = _C.BatchSampler(
+                checked_count("DataLoader", "batch_size", batch_size),
+                bool(shuffle),
+                drop_last,
+                store._native if store else None,
+                None if lengths is None else [operator.index(length) for length in lengths],
+            )
 
     @property
     def batch_size(self) -> int:
@@ -115,6 +137,8 @@ class DataLoader:
         """
         position = self._sampler.state_dict(self._sample_count())
         epoch, batch = (int(position[key]) for key in ("epoch", "batches_consumed"))
+        if self._order is not None:
+            position |= self._order.saved(epoch, len(self.dataset))
         return position | self._history.saved(self._dataset_state(), epoch, batch)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
@@ -125,7 +149,10 @@ class DataLoader:
         differ, but not the batch size, the number of samples or the way of ordering them.
         """
         restore_dataset = self._history.loader(self._dataset_state(), state_dict)
+        restore_order = self._order and self._order.loader(state_dict, len(self.dataset))
         self._sampler.load_state_dict(dict(state_dict), self._sample_count())
+        if restore_order:
+            restore_order()
         restore_dataset()
 
     def end_epoch(self) -> None:
@@ -138,6 +165,8 @@ class DataLoader:
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
+        if self._order is not None:
+            return self._order.batch_count()
         count = self._sample_count()
         if count is None:
             raise TypeError(f"DataLoader: a {type(self.dataset).__name__} has no length")
@@ -166,7 +195,8 @@ class DataLoader:
         self._has_looped = True
         epoch = self._sampler.start_epoch(self._sample_count())
         try:
-            with contextlib.closing(self._shares(epoch)) as shares:
+            batches = self._order.of(epoch, self.state.seed) if self._order else epoch
+            with contextlib.closing(self._shares(batches)) as shares:
                 for index, (batch, size) in enumerate(shares, epoch.first_batch):
                     begin, end = self._sampler.share_of(size)
                     whole, single, shows_length = tensors_of(batch, end - begin)
@@ -179,12 +209,13 @@ class DataLoader:
             self._sampler.leave_epoch(epoch)
 
     def _sample_count(self) -> int | None:
-        return len(self.dataset) if isinstance(self.dataset, Sized) else None
+        """None if the core is only to keep count, as for a stream."""
+        return len(self.dataset) if isinstance(self.dataset, Sized) and not self._order else None
 
     def _dataset_state(self) -> DatasetState:
         return DatasetState(dataset=self.dataset, collate_fn=self.collate_fn)
 
-    def _shares(self, epoch: _C.Epoch) -> _Shares:
+    def _shares(self, epoch: _Epoch) -> _Shares:
         indices = range(epoch.first_batch, epoch.batch_count)
         if (
             self.collate_fn is None
@@ -200,7 +231,7 @@ class DataLoader:
             shares = self._made_by_workers(epoch, indices, state)
         return self._history.noting(state, epoch.number, epoch.first_batch, shares)
 
-    def _made_here(self, epoch: _C.Epoch, indices: range) -> _Shares:
+    def _made_here(self, epoch: _Epoch, indices: range) -> _Shares:
         shares = self._streamed(epoch) if self._is_stream else self._indexed(epoch, indices)
         while True:
             with generators_isolated():
@@ -209,7 +240,7 @@ class DataLoader:
                 return
             yield share
 
-    def _made_by_workers(self, epoch: _C.Epoch, indices: range, state: DatasetState) -> _Shares:
+    def _made_by_workers(self, epoch: _Epoch, indices: range, state: DatasetState) -> _Shares:
         from plait.data import _prefetching
 
         obstacle = state.iterator
@@ -227,23 +258,27 @@ class DataLoader:
             _prefetching.warn_of_no_workers(obstacle)
             yield from self._made_here(epoch, indices[done:])
 
-    def _gathered(self, epoch: _C.Epoch, indices: range) -> _Shares:
+    def _gathered(self, epoch: _Epoch, indices: range) -> _Shares:
         for positions in map(epoch.positions, indices):
             begin, end = self._sampler.share_of(len(positions))
-            yield self.dataset.batch(positions[begin:end]), len(positions)
+            own = positions[begin:end]
+            if isinstance(epoch, SampledEpoch):
+                own = [operator.index(epoch.indices[position]) for position in own]
+            yield self.dataset.batch(own), len(positions)
 
-    def _indexed(self, epoch: _C.Epoch, indices: Iterable[int]) -> _Shares:
+    def _indexed(self, epoch: _Epoch, indices: Iterable[int]) -> _Shares:
         """It seeds the global generators, as `_streamed` does."""
         seed, number, keep = self.state.seed, epoch.number, self._keeper().keep
 
         def sample_at(position: int) -> Any:
             seed_generators(seed, number, position)
-            return keep(self.dataset[position])
+            index = epoch.indices[position] if isinstance(epoch, SampledEpoch) else position
+            return keep(self.dataset[index])
 
         for positions in map(epoch.positions, indices):
             yield self._collate_share(positions, sample_at), len(positions)
 
-    def _streamed(self, epoch: _C.Epoch) -> _Shares:
+    def _streamed(self, epoch: _Epoch) -> _Shares:
         """Every rank reads the whole stream, and a resumed one reads it again from its start."""
         seed, number, keep = self.state.seed, epoch.number, self._keeper().keep
 

@@ -1,7 +1,8 @@
-"""Parts of a data set."""
+"""Parts of a data set, and several as one."""
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import math
@@ -13,6 +14,7 @@ from typing import Any, SupportsIndex
 from plait._C import Tensor
 from plait._C.ops import randperm
 from plait._generator import Generator, drawing_from
+from plait.data._arguments import checked_position
 from plait.data._dataset import Dataset
 from plait.kvstore import share_from_first_rank
 
@@ -29,6 +31,22 @@ class Subset:
 
     def __getitem__(self, position: int) -> Any:
         return self.dataset[self.indices[position]]
+
+
+class ConcatDataset:
+    """The samples of several data sets, one set after another."""
+
+    def __init__(self, datasets: Iterable[Dataset]) -> None:
+        self.datasets = list(datasets)
+        self._starts = [0, *itertools.accumulate(map(len, self.datasets))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, position: int) -> Any:
+        position = checked_position("ConcatDataset", position, len(self))
+        part = bisect.bisect_right(self._starts, position) - 1
+        return self.datasets[part][position - self._starts[part]]
 
 
 def random_split(

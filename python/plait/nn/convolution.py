@@ -1,6 +1,6 @@
 """Convolution of sequences, images and volumes, and transposed convolution.
 
-Weights lie channels-last in memory, and padding is always zeros.
+Weights lie channels-last in memory. A `padding_mode` other than "zeros" pads a copy of the input.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,8 @@ class _Convolution(Layer):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        if padding_mode != "zeros":
+        _C.check_padding_mode(padding_mode)
+        if self._is_transposed and padding_mode != "zeros":
             name = type(self).__name__
             raise ValueError(f"{name}: the only padding_mode is 'zeros'; received {padding_mode!r}")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -66,9 +67,15 @@ class _Convolution(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         convolve = (F.conv1d, F.conv2d, F.conv3d)[self._axes - 1]
-        return convolve(
-            input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        weight = self.weight
+        padding: Sizes | str = self.padding
+        if self.padding_mode != "zeros":
+            windows = (self.padding, self.stride, self.dilation)
+            input, padding = (
+                _C.padded_for_convolution(input, weight, self.padding_mode, *windows),
+                0,
+            )
+        return convolve(input, weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
 class Conv1d(_Convolution):
@@ -81,7 +88,8 @@ class Conv2d(_Convolution):
     """`functional.conv2d` with parameters of its own.
 
     `weight` is shaped `(out_channels, in_channels / groups, height, width)`, and lies channels-last
-    in memory. `padding` may also be "same" or "valid", and is always zeros.
+    in memory. `padding` may also be "same" or "valid". `padding_mode` is "zeros", "reflect",
+    "replicate" or "circular".
     """
 
     _axes = 2

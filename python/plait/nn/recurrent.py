@@ -1,19 +1,21 @@
 """Recurrent layers, with PyTorch's formulas, gate order and parameter names."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from plait import _C
-from plait._C import Device, DType, Tensor
+from plait._C import Device, DType, Tensor, ops
 from plait.nn._layer import Layer
 from plait.nn.parameter import Parameter
+from plait.nn.utils.rnn import PackedSequence, packed_like, pad_packed_sequence
 
 _Pair = tuple[Tensor, Tensor]
+_Batch = TypeVar("_Batch", Tensor, PackedSequence)
 
 
 class _Recurrent(Layer):
     """What the layers and the cells share. A cell leaves the last four settings as they are."""
 
-    _is_lstm: ClassVar[bool]
+    _kind: _C.CellKind
     _is_cell: ClassVar[bool]
     num_layers = 1
     batch_first = False
@@ -40,7 +42,7 @@ class _Recurrent(Layer):
 
     def _layout(self) -> _C.RecurrentLayout:
         return _C.RecurrentLayout(
-            self._is_lstm,
+            self._kind,
             self._is_cell,
             self.input_size,
             self.hidden_size,
@@ -62,14 +64,15 @@ class _Recurrent(Layer):
         self, input: Tensor, hx: Tensor | _Pair | None, lengths: Tensor | None = None
     ) -> list[Tensor]:
         states: list[Tensor | None]
+        is_lstm = self._kind == _C.CellKind.LSTM
         if hx is None:
-            states = [None, None] if self._is_lstm else [None]
-        elif self._is_lstm and isinstance(hx, tuple | list) and len(hx) == 2:
+            states = [None, None] if is_lstm else [None]
+        elif is_lstm and isinstance(hx, tuple | list) and len(hx) == 2:
             states = list(hx)
-        elif not self._is_lstm and isinstance(hx, Tensor):
+        elif not is_lstm and isinstance(hx, Tensor):
             states = [hx]
         else:
-            wanted = "a pair of tensors, (hidden, cell)" if self._is_lstm else "one tensor"
+            wanted = "a pair of tensors, (hidden, cell)" if is_lstm else "one tensor"
             raise TypeError(
                 f"{type(self).__name__}: hx must be {wanted}; received a {type(hx).__name__}"
             )
@@ -113,6 +116,21 @@ class _Stack(_Recurrent):
         self.bidirectional = bidirectional
         self._create(input_size, hidden_size, bias, device, dtype)
 
+    def flatten_parameters(self) -> None:
+        """Does nothing. PyTorch needs it to lay the weights out for cuDNN."""
+
+    def _run_batch(
+        self, input: Tensor | PackedSequence, hx: Any, lengths: Tensor | None
+    ) -> list[Any]:
+        if not isinstance(input, PackedSequence):
+            return self._run(input, hx, lengths)
+        if lengths is not None:
+            raise ValueError(f"{type(self).__name__}: a PackedSequence has its own lengths")
+        padded, lengths = pad_packed_sequence(input, self.batch_first)
+        output, *states = self._run(padded, hx, lengths)
+        time_major = ops.swapaxes(output, 0, 1) if self.batch_first else output
+        return [packed_like(time_major, input), *states]
+
 
 class _Cell(_Recurrent):
     _is_cell = True
@@ -140,41 +158,62 @@ class LSTM(_Stack):
         bidirectional: The output holds the features of both directions, the forward one's first.
     """
 
-    _is_lstm = True
+    _kind = _C.CellKind.LSTM
 
     def forward(
-        self, input: Tensor, hx: _Pair | None = None, *, lengths: Tensor | None = None
-    ) -> tuple[Tensor, _Pair]:
+        self, input: _Batch, hx: _Pair | None = None, *, lengths: Tensor | None = None
+    ) -> tuple[_Batch, _Pair]:
         """Returns the last layer's output at every step, and the final hidden and cell states.
 
         Args:
-            input: It may lack the batch axis, and then so does all else.
+            input: It may lack the batch axis, and then so does all else. A `PackedSequence` gives
+                one too.
             hx: The first states, each `(layers * directions, batch, hidden_size)`, or else zeros.
             lengths: A tensor, with one for each sequence. Steps past it are ignored and give zeros,
                 the final states are those at a sequence's own end, and the reverse direction
                 starts there.
         """
-        output, hidden, cell = self._run(input, hx, lengths)
+        output, hidden, cell = self._run_batch(input, hx, lengths)
         return output, (hidden, cell)
 
 
-class GRU(_Stack):
+class _StackOfOneState(_Stack):
+    def forward(
+        self, input: _Batch, hx: Tensor | None = None, *, lengths: Tensor | None = None
+    ) -> tuple[_Batch, Tensor]:
+        """Returns the last layer's output at every step, and the final hidden state."""
+        output, hidden = self._run_batch(input, hx, lengths)
+        return output, hidden
+
+
+class GRU(_StackOfOneState):
     """Layers of gated recurrent units. Its arguments are those of `LSTM`, with only one state."""
 
-    _is_lstm = False
+    _kind = _C.CellKind.GRU
 
-    def forward(
-        self, input: Tensor, hx: Tensor | None = None, *, lengths: Tensor | None = None
-    ) -> _Pair:
-        """Returns the last layer's output at every step, and the final hidden state."""
-        output, hidden = self._run(input, hx, lengths)
-        return output, hidden
+
+class RNN(_StackOfOneState):
+    """Layers with no gates. After `nonlinearity`, it takes the other arguments of `GRU`."""
+
+    _settings = (*_Stack._settings, "nonlinearity")  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: Literal["tanh", "relu"] = "tanh",
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        self.nonlinearity, self._kind = nonlinearity, _C.plain_cell_kind(nonlinearity)
+        super().__init__(input_size, hidden_size, num_layers, *args, **options)
 
 
 class LSTMCell(_Cell):
     """One step of an `LSTM` of one layer."""
 
-    _is_lstm = True
+    _kind = _C.CellKind.LSTM
 
     def forward(self, input: Tensor, hx: _Pair | None = None) -> _Pair:
         """Returns the next hidden and cell states, each `(batch, hidden_size)`."""
@@ -185,7 +224,27 @@ class LSTMCell(_Cell):
 class GRUCell(_Cell):
     """One step of a `GRU` of one layer."""
 
-    _is_lstm = False
+    _kind = _C.CellKind.GRU
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        """Returns the next hidden state, `(batch, hidden_size)`."""
+        return self._run(input, hx)[0]
+
+
+class RNNCell(_Cell):
+    """One step of an `RNN` of one layer."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: Literal["tanh", "relu"] = "tanh",
+        device: Device | str | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        self.nonlinearity, self._kind = nonlinearity, _C.plain_cell_kind(nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         """Returns the next hidden state, `(batch, hidden_size)`."""

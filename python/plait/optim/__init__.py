@@ -2,6 +2,12 @@
 
 from plait.optim import lr_scheduler as lr_scheduler
 from plait.optim import swa_utils as swa_utils
+from plait.optim._composed_rules import Adadelta as Adadelta
+from plait.optim._composed_rules import Adamax as Adamax
+from plait.optim._composed_rules import NAdam as NAdam
+from plait.optim._composed_rules import RAdam as RAdam
+from plait.optim._composed_rules import Rprop as Rprop
+from plait.optim._lbfgs import LBFGS as LBFGS
 from plait.optim._optimizer import Optimizer as Optimizer
 from plait.optim._param_group import ParamGroup as ParamGroup
 from plait.optim._rules import LAMB as LAMB

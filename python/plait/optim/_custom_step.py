@@ -34,17 +34,10 @@ def is_prepared(step: Callable[..., Any]) -> bool:
     return step in _prepared
 
 
-def skips_python() -> bool:
-    """True in a static trace or a forecast. A static function then runs on every call instead."""
-    if (current := rehearsal.current()) is not None and not current.is_forecast:
-        current.needs_python = True
-    return current is not None
-
-
 def wrap_schedule_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return None if skips_python() else step(*args, **kwargs)
+        return None if rehearsal.skips_python() else step(*args, **kwargs)
 
     return prepared(wrapper)
 

@@ -9,7 +9,12 @@ from plait._C import optim as native
 from plait._compile.traced_floats import TracedFloat
 
 _FLAGS = frozenset({"nesterov", "maximize", "amsgrad", "decoupled_weight_decay", "centered"})
-_TUPLES = {"betas": ("beta1", "beta2"), "ns_coefficients": ("ns_a", "ns_b", "ns_c")}
+_TUPLES = {
+    "betas": ("beta1", "beta2"),
+    "etas": ("eta_minus", "eta_plus"),
+    "step_sizes": ("min_step_size", "max_step_size"),
+    "ns_coefficients": ("ns_a", "ns_b", "ns_c"),
+}
 # Muon's `adjust_lr_fn`. C++ has the second as a flag.
 _ADJUSTMENTS = ("original", "match_rms_adamw")
 
@@ -25,7 +30,7 @@ def to_native(key: str, value: Any) -> dict[str, float]:
             return dict(zip(_TUPLES[key], map(float, value), strict=True))
         return {key: float(value)}
     except (TypeError, ValueError):
-        wanted = {"betas": "two numbers", "ns_coefficients": "three numbers"}.get(key, "a number")
+        wanted = {2: "two numbers", 3: "three numbers"}.get(len(_TUPLES.get(key, ())), "a number")
         raise TypeError(f"{key} must be {wanted}; received {value!r}") from None
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from plait._C import optim as native
 from plait._C.ops import asarray
+from plait._compile.rehearsal import skips_python
 from plait.optim import _custom_step
 from plait.optim._built_in import _BuiltIn
 from plait.optim._containers import leaves, map_leaves
@@ -85,7 +86,7 @@ class LRScheduler:
     @_custom_step.prepared
     def step(self, epoch: int | None = None) -> None:
         """Moves on by one step, or else to the step `epoch`."""
-        if _custom_step.skips_python():
+        if skips_python():
             return
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -232,7 +233,7 @@ class _BuiltInLR(LRScheduler):
         """Moves on by one step."""
         if not self._is_custom and isinstance(self.optimizer, _BuiltIn):
             self._native.step()
-        elif not _custom_step.skips_python():
+        elif not skips_python():
             schedule, before = self._native, self._rates()
             if self._has_custom_rates():
                 # Or the core would carry on from the subclass's rates.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/hooks.h"
 #include "autograd/views.h"
 #include "core/fail.h"
 #include "core/process_mutex.h"
@@ -164,6 +165,7 @@ TensorList Derivative::find_targets(const Trace& trace) {
 
 Derivative::Derivative(Trace& trace, const TensorList& results) {
   trace.stop_at_outer_nodes();
+  const autograd::WithoutHooks run_by_outer_pass;
   const TensorList targets = find_targets(trace);
   const std::size_t first_instruction = trace.program.instructions.size();
   const std::int64_t first_draw = trace.program.draws;

@@ -1,6 +1,8 @@
-"""One layer and direction of an LSTM or a GRU, as ONNX's operator for that."""
+"""One layer and direction of a recurrent layer, as ONNX's operator for that."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import plait
 from plait import Tensor
@@ -8,7 +10,7 @@ from plait.onnx._export.translation import Call, composes, translates
 from plait.onnx._export.values import Length, UnsupportedError, Value, is_fixed
 
 # For each of ONNX's gates, the place of Plait's.
-_GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2)}
+_GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}
 
 
 @composes("steps_within")
@@ -35,6 +37,7 @@ def _sweep(
     states: list[Value | None],
     active: Value | None,
     is_reversed: bool,
+    **attributes: Any,
 ) -> list[Value]:
     graph, (rows, width) = call.graph, weight.shape
     if not is_fixed(width):
@@ -65,7 +68,7 @@ def _sweep(
         *(graph.unsqueeze(call.wide(state), 0) if state else None for state in states),
         hidden_size=width,
         direction="reverse" if is_reversed else "forward",
-        **({"linear_before_reset": 1} if kind == "GRU" else {}),
+        **attributes,
     )
     results = [call.result(graph.squeeze(outputs, 1))]
     for state, final in zip(states, finals, strict=True):
@@ -101,4 +104,22 @@ def _gru_sweep(
     active: Value | None,
     is_reversed: bool,
 ) -> list[Value]:
-    return _sweep(call, "GRU", projected, weight, bias, [hidden], active, is_reversed)
+    return _sweep(
+        call, "GRU", projected, weight, bias, [hidden], active, is_reversed, linear_before_reset=1
+    )
+
+
+@translates("rnn_sweep")
+def _rnn_sweep(
+    call: Call,
+    projected: Value,
+    weight: Value,
+    hidden: Value | None,
+    active: Value | None,
+    is_reversed: bool,
+    is_relu: bool,
+) -> list[Value]:
+    activations = ["Relu" if is_relu else "Tanh"]
+    return _sweep(
+        call, "RNN", projected, weight, None, [hidden], active, is_reversed, activations=activations
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -31,8 +32,15 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "HardSigmoid": (lambda x, alpha, beta: plait.clip(x * alpha + beta, 0, 1), (0.2, 0.5)),
 }
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+# The activations that Plait's own layers have.
+_CELL_KINDS = {
+    ("RNN", "Tanh"): _C.CellKind.TANH,
+    ("RNN", "Relu"): _C.CellKind.RELU,
+    ("GRU", *_USUAL["GRU"]): _C.CellKind.GRU,
+    ("LSTM", *_USUAL["LSTM"]): _C.CellKind.LSTM,
+}
 # Where each of Plait's gates is among ONNX's.
-_GATE_ORDERS = {"GRU": (1, 0, 2), "LSTM": (0, 2, 3, 1)}
+_GATE_ORDERS = {"RNN": (0,), "GRU": (1, 0, 2), "LSTM": (0, 2, 3, 1)}
 _CHOICES = {
     "direction": ("forward", "reverse", "bidirectional"),
     "layout": (0, 1),
@@ -66,14 +74,16 @@ class _Direction:
     peepholes: Tensor | None
     activations: list[Activation]
 
-    def fused(self, x: Tensor, states: list[Tensor], lengths: Tensor | None) -> list[Tensor]:
+    def fused(
+        self, kind: _C.CellKind, x: Tensor, states: list[Tensor], lengths: Tensor | None
+    ) -> list[Tensor]:
         order = _GATE_ORDERS[self.node.op_type]
         weights = self.input_weight, self.hidden_weight, self.input_bias, self.hidden_bias
         gates = [None if each is None else plait.split(each, len(order)) for each in weights]
         parameters = [plait.concat([each[i] for i in order]) if each else None for each in gates]
         sizes = self.input_weight.shape[1], self.hidden_weight.shape[1]
-        is_lstm, has_bias = self.node.op_type == "LSTM", self.input_bias is not None
-        layout = _C.RecurrentLayout(is_lstm, False, *sizes, has_bias, 1, False, 0.0, False)
+        has_bias = self.input_bias is not None
+        layout = _C.RecurrentLayout(kind, False, *sizes, has_bias, 1, False, 0.0, False)
         y, *finals = layout.run(parameters, x, [each[None] for each in states], lengths, False)
         return [y, *(each[0] for each in finals)]
 
@@ -159,7 +169,7 @@ def recurrent_layer(node: Node) -> list[Tensor]:
     names = node.get("activations", usual * count)
     activations = _activations(node, names)
     is_varied = [node["clip"] is not None, node["input_forget"], peepholes is not None]
-    is_fused = (node["linear_before_reset"] or kind == "LSTM") and not any(is_varied)
+    is_fused = (node["linear_before_reset"] or kind != "GRU") and not any(is_varied)
 
     results = []
     for i, is_backward in enumerate(backwards):
@@ -169,7 +179,8 @@ def recurrent_layer(node: Node) -> list[Tensor]:
         direction = _Direction(
             node, *weights, None if peepholes is None else peepholes[i], activations[own]
         )
-        run = direction.fused if is_fused and names[own] == usual else direction.unrolled
+        cell = _CELL_KINDS.get((kind, *names[own])) if is_fused else None
+        run = direction.unrolled if cell is None else functools.partial(direction.fused, cell)
         source = _reversed(x, lengths) if is_backward else x
         y, *finals = run(source, [each[i] for each in firsts], lengths)
         results.append([_reversed(y, lengths) if is_backward else y, *finals])

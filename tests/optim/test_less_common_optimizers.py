@@ -1,0 +1,154 @@
+"""Adadelta, Adamax, NAdam, RAdam, Rprop, L-BFGS, and the schedules that are written in Python."""
+
+import math
+
+import numpy as np
+import pytest
+
+import plait
+from plait import optim
+from plait.optim import lr_scheduler
+from support.optimizers import parameter, wide
+from support.ranks import printed_by_ranks
+
+# Each takes the gradient, the step's number and a dict of state, and returns the change.
+
+
+def adadelta(g, t, s):
+    s["v"] = 0.9 * s.get("v", 0) + 0.1 * g**2
+    delta = g * np.sqrt((s.get("u", 0) + 1e-6) / (s["v"] + 1e-6))
+    s["u"] = 0.9 * s.get("u", 0) + 0.1 * delta**2
+    return delta
+
+
+def moments(g, s):
+    s["m"], s["v"] = 0.9 * s.get("m", 0) + 0.1 * g, 0.999 * s.get("v", 0) + 0.001 * g**2
+    return s["m"], s["v"]
+
+
+def adamax(g, t, s):
+    s["u"] = np.maximum(0.999 * s.get("u", 0), abs(g) + 1e-8)
+    return moments(g, s)[0] / (1 - 0.9**t) / s["u"]
+
+
+def nadam(g, t, s):
+    (m, v), mu = moments(g, s), 0.9 * (1 - 0.96 ** (0.004 * np.arange(1, t + 2)) / 2)
+    ahead = mu[-1] * m / (1 - mu.prod()) + (1 - mu[-2]) * g / (1 - mu[:-1].prod())
+    return ahead / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+
+
+def radam(g, t, s):
+    (m, v), rho = moments(g, s), 1999 - 2 * t * 0.999**t / (1 - 0.999**t)
+    if rho <= 5:
+        return m / (1 - 0.9**t)
+    rectifier = math.sqrt((rho - 4) * (rho - 2) * 1999 / (1995 * 1997 * rho))
+    return m / (1 - 0.9**t) * rectifier * math.sqrt(1 - 0.999**t) / (np.sqrt(v) + 1e-8)
+
+
+def rprop(g, t, s):
+    turn = np.sign(g * s.get("g", 0))
+    s["size"] = s.get("size", 1) * np.choose(turn.astype(int) + 1, [0.5, 1, 1.2])
+    s["g"] = g * (turn >= 0)
+    return np.sign(s["g"]) * s["size"]
+
+
+@pytest.mark.parametrize("reference", [adadelta, adamax, nadam, radam, rprop])
+def test_a_rule_follows_its_formula(reference):
+    kind = next(x for name, x in vars(optim).items() if name.lower() == reference.__name__)
+    start, *gradients = np.random.default_rng(0).normal(size=(10, 7))
+    p, state = parameter(start, dtype="float64"), {}
+    decay = {} if reference is rprop else {"weight_decay": 0.3}
+    optimizer = kind([p], lr=0.1, maximize=True, **decay)
+    for count, gradient in enumerate(gradients, 1):
+        descent = decay.get("weight_decay", 0) * wide(p) - gradient
+        expected = wide(p) - 0.1 * reference(descent, count, state)
+        p.grad = plait.asarray(gradient)
+        optimizer.step()
+        np.testing.assert_allclose(wide(p), expected, 1e-9)
+
+
+def rosenbrock(p, optimizer):
+    def closure():
+        optimizer.zero_grad()
+        loss = 100 * (p[1] - p[0] ** 2) ** 2 + (1 - p[0]) ** 2
+        loss.backward()
+        return loss
+
+    return closure
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_lbfgs_finds_the_minimum_and_resumes_exactly(search, tmp_path):
+    p, resumed = (parameter([-1.2, 1], dtype="float64") for _ in range(2))
+    optimizer = optim.LBFGS([p], max_iter=10, history_size=5, line_search_fn=search)
+    assert optimizer.step(rosenbrock(p, optimizer)).item() == pytest.approx(24.2)
+    plait.save_checkpoint(tmp_path / "run.ckpt", optimizer=optimizer)
+    other = optim.LBFGS([resumed])
+    plait.load_checkpoint(tmp_path / "run.ckpt", optimizer=other)
+    resumed.detach()[...] = p.detach()
+    for _ in range(12):
+        optimizer.step(plait.compile(rosenbrock(p, optimizer)))
+        other.step(plait.compile(rosenbrock(resumed, other)))
+        assert p.tolist() == resumed.tolist()
+    np.testing.assert_allclose(wide(p), 1, 1e-4)
+
+
+def test_lbfgs_refuses_groups_and_a_step_with_no_closure():
+    with pytest.raises(ValueError, match="only one group"):
+        optim.LBFGS([{"params": parameter([1.0])}, {"params": parameter([1.0])}])
+    with pytest.raises(TypeError, match="needs a closure"):
+        optim.LBFGS([parameter([1.0])]).step()
+
+
+def halving(optimizer):
+    return lr_scheduler.MultiplicativeLR(optimizer, lambda step: 0.5)
+
+
+METRICS = [5, 4, 4, 4, 9, 9, 9, 9]
+SCHEDULES = {
+    "restarts": (
+        lambda o: lr_scheduler.CosineAnnealingWarmRestarts(o, 2, 2),
+        [0.5, 1, 0.5 + 0.5**1.5, 0.5, 0.5 - 0.5**1.5, 1],
+    ),
+    "plateau": (
+        lambda o: lr_scheduler.ReduceLROnPlateau(o, factor=0.5, patience=1, cooldown=1, min_lr=0.3),
+        [1, 1, 1, 0.5, 0.5, 0.5, 0.3, 0.3],
+    ),
+    "polynomial": (lambda o: lr_scheduler.PolynomialLR(o, 4, 2), [9 / 16, 1 / 4, 1 / 16, 0, 0]),
+    "multiplicative": (halving, [0.5, 0.25, 0.125, 0.0625]),
+    "cyclic": (lambda o: lr_scheduler.CyclicLR(o, 1, 5, 1, 2, "triangular2"), [5, 3, 1, 3, 2, 1]),
+    "chained": (
+        lambda o: lr_scheduler.ChainedScheduler([halving(o), lr_scheduler.StepLR(o, 2, 4)]),
+        [0.5, 1, 0.5, 1, 0.5],
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "rates"), SCHEDULES.values(), ids=SCHEDULES)
+def test_a_schedule_gives_its_rates_across_a_checkpoint_at_every_step(make, rates, tmp_path):
+    for count, (rate, metric) in enumerate(zip(rates, METRICS, strict=False)):
+        optimizer = optim.SGD([parameter([1.0])], lr=1, momentum=0.5)
+        objects = {"optimizer": optimizer, "schedule": (schedule := make(optimizer))}
+        if count:
+            plait.load_checkpoint(tmp_path / "run.ckpt", **objects)
+        needs_metric = isinstance(schedule, lr_scheduler.ReduceLROnPlateau)
+        schedule.step(*[plait.asarray(metric)] * needs_metric)
+        assert schedule.get_last_lr() == [optimizer.lr] == [pytest.approx(rate)]
+        plait.save_checkpoint(tmp_path / "run.ckpt", **objects)
+
+
+def test_warm_restarts_take_a_fractional_epoch():
+    optimizer = optim.SGD([parameter([1.0])], lr=1)
+    lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 1, 3).step(2.5)
+    assert optimizer.lr == pytest.approx(0.5)
+
+
+def test_ranks_leave_a_plateau_together():
+    script = """
+        optimizer = optim.SGD([plait.ones(1, requires_grad=True)], 1, kvstore=kv)
+        schedule = optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+        for metrics in [4, 4], [3, 9]:
+            schedule.step(metrics[kv.rank])
+        print(optimizer.lr)
+    """
+    assert printed_by_ranks(script, 2) == ["0.5"] * 2
