@@ -13,7 +13,6 @@ from plait import Tensor
 from plait._lengths import is_free, same
 from plait.nn import functional as F
 from plait.onnx._import.node import Node, converts, on_axis, resolve_axis, widened
-from plait.onnx._import.operators.sampling import cubic_weight
 from plait.onnx._import.problems import Refusal
 from plait.onnx._import.values import is_floating
 
@@ -83,12 +82,20 @@ class _Method:
         is_centred = self.coordinates == "half_pixel" or (
             self.coordinates == "pytorch_half_pixel" and all(_exceeds_one(a) for a in axes)
         )
-        is_plain = is_floating(x.dtype) and not self.antialias and (is_aligned or is_centred)
+        # An antialiasing filter of Plait's ends at the edges, and its cubic has another slope.
+        antialias = bool(self.antialias)
+        is_alike = is_centred and self.excludes_outside if antialias else is_aligned or is_centred
+        is_plain = is_floating(x.dtype) and is_alike
+        has_our_cubic = (self.cubic, self.excludes_outside) == (
+            (-0.5, 1) if antialias else (-0.75, 0)
+        )
         if is_plain and self.mode == "linear":
             mode = ("linear", "bilinear", "trilinear")[x.ndim - 3]
-            return F.interpolate(x, size, mode=mode, align_corners=is_aligned)
-        if is_plain and x.ndim == 4 and self.cubic == -0.75 and not self.excludes_outside:
-            return F.interpolate(x, size, mode="bicubic", align_corners=is_aligned)
+            return F.interpolate(x, size, mode=mode, align_corners=is_aligned, antialias=antialias)
+        if is_plain and x.ndim == 4 and has_our_cubic:
+            return F.interpolate(
+                x, size, mode="bicubic", align_corners=is_aligned, antialias=antialias
+            )
         return None
 
     def _points(self, axis: _Axis) -> Tensor:
@@ -119,7 +126,7 @@ class _Method:
         if self.mode == "linear":
             weights = plait.maximum(1 - distance, 0)
         else:
-            weights = cubic_weight(distance, self.cubic)
+            weights = _cubic_weight(distance, self.cubic)
         if self.excludes_outside:
             weights = plait.where((pixels >= 0) & (pixels < _real(axis.length)), weights, 0)
         totals = weights.sum(1, keepdims=True)
@@ -141,6 +148,12 @@ class _Method:
             return y
         is_inside = on_axis((points >= 0) & (points <= last), axis.axis, y.ndim)
         return plait.where(is_inside, y, self.outside).astype(y.dtype)
+
+
+def _cubic_weight(d: Tensor, a: float) -> Tensor:
+    """Keys's kernel at the distances `d`."""
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+    return plait.where(d <= 1, near, plait.where(d < 2, far, 0))
 
 
 def _real(x: Tensor | int) -> Tensor:

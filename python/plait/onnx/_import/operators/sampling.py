@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import plait
 from plait import Tensor
+from plait.nn import functional as F
 from plait.onnx._import.node import Node, converts, widened
 from plait.onnx._import.problems import Refusal
 
@@ -22,17 +23,6 @@ def _nearest_taps(point: Tensor) -> Taps:
 def _linear_taps(point: Tensor) -> Taps:
     low = plait.floor(point)
     return [(low, 1 - (point - low)), (low + 1, point - low)]
-
-
-def cubic_weight(d: Tensor, a: float) -> Tensor:
-    """Keys's kernel at the distances `d`."""
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
-    return plait.where(d <= 1, near, plait.where(d < 2, far, 0))
-
-
-def _cubic_taps(point: Tensor) -> Taps:
-    pixels = [plait.floor(point) + step for step in (-1, 0, 1, 2)]
-    return [(pixel, cubic_weight(abs(point - pixel), -0.75)) for pixel in pixels]
 
 
 def _terms(x: Tensor, taps: Sequence[Taps]) -> list[Tensor]:
@@ -53,46 +43,21 @@ def _terms(x: Tensor, taps: Sequence[Taps]) -> list[Tensor]:
     return terms
 
 
-def _sample(x: Tensor, taps: Sequence[Taps]) -> Tensor:
-    first, *rest = _terms(x, taps)
+def sample_linearly(x: Tensor, points: Sequence[Tensor]) -> Tensor:
+    """`points` has, for each spatial axis, positions in pixels shaped (batch, points)."""
+    first, *rest = _terms(x, [_linear_taps(each) for each in points])
     return sum(rest, first)
 
 
-def sample_linearly(x: Tensor, points: Sequence[Tensor]) -> Tensor:
-    """`points` has, for each spatial axis, positions in pixels shaped (batch, points)."""
-    return _sample(x, [_linear_taps(each) for each in points])
+_MODES = {name: name for name in ("nearest", "bilinear", "bicubic")}
+_MODES |= {"linear": "bilinear", "cubic": "bicubic"}
 
 
-_TAPS: dict[str, Callable[[Tensor], Taps]] = {
-    "nearest": _nearest_taps,
-    "linear": _linear_taps,
-    "bilinear": _linear_taps,
-    "cubic": _cubic_taps,
-    "bicubic": _cubic_taps,
-}
-
-
-def _brought_inside(point: Tensor, last: Tensor, padding: str, margin: float) -> Tensor:
-    if padding == "reflection":
-        span = plait.maximum(last + 2 * margin, 1)
-        point = span - abs((point + margin) % (2 * span) - span) - margin
-    return point if padding == "zeros" else plait.minimum(plait.maximum(point, 0), last)
-
-
-@converts("GridSample", choices={"mode": _TAPS, "padding_mode": ("zeros", "border", "reflection")})
+@converts("GridSample", choices={"mode": _MODES, "padding_mode": ("zeros", "border", "reflection")})
 def grid_sample(node: Node) -> Tensor:
-    x, grid, padding = node.tensor(0), widened(node.tensor(1)), node["padding_mode"]
-    margin, taps_of = 0 if node["align_corners"] else 0.5, _TAPS[node["mode"]]
-    points = grid.reshape((grid.shape[0], math.prod(grid.shape[1:-1]), x.ndim - 2))
-    taps = []
-    for axis, length in enumerate(x.shape[2:]):
-        last = plait.asarray(length - 1).astype(grid.dtype)
-        point = (points[..., -1 - axis] + 1) / 2 * (last + 2 * margin) - margin
-        if taps_of is _cubic_taps:
-            taps.append([(_brought_inside(p, last, padding, margin), w) for p, w in taps_of(point)])
-        else:
-            taps.append(taps_of(_brought_inside(point, last, padding, margin)))
-    return _sample(x, taps).reshape((*x.shape[:2], *grid.shape[1:-1])).astype(x.dtype)
+    x, settings = node.tensor(0), (node["padding_mode"], bool(node["align_corners"]))
+    pixels = x if x.dtype.is_floating_point else x.astype(plait.float64)
+    return F.grid_sample(pixels, node.tensor(1), _MODES[node["mode"]], *settings).astype(x.dtype)
 
 
 @converts(
@@ -120,7 +85,7 @@ def roi_align(node: Node) -> Tensor:
         point = plait.broadcast_to(plait.expand_dims(line, 2 - axis), grid).reshape((1, -1))
         last = plait.asarray(x.shape[2 + axis] - 1).astype(boxes.dtype)
         is_near = (point >= -1) & (point <= last + 1)
-        taps.append(_linear_taps(plait.where(is_near, _brought_inside(point, last, "", 0), -2)))
+        taps.append(_linear_taps(plait.where(is_near, plait.clip(point, 0, last), -2)))
     terms = plait.stack(_terms(plait.swapaxes(x, 0, 1)[None], taps))
     terms = terms.reshape((4, x.shape[1], count, bins[0], ratio, bins[1], ratio))
     pooled = terms.max((0, 4, 6)) if node["mode"] == "max" else terms.sum(0).mean((3, 5))
