@@ -88,11 +88,12 @@ def check_recurrent_layers() -> None:
         (nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True), "lstm_sweep"),
         (nn.LSTM(3, 4, bias=False), "lstm_sweep"),
         (nn.GRU(3, 4, 2), "gru_sweep"),
+        (nn.RNN(3, 4, 2, "relu", bidirectional=True), "rnn_sweep"),
     ):
         graph = plait.from_torch(layer, torch.randn(2, 5, 3))
         assert sweep in calls_in(graph)
         assert_agree(graph, layer, torch.randn(4, 7, 3))
-    for cell in nn.LSTMCell(3, 4), nn.GRUCell(3, 4):
+    for cell in nn.LSTMCell(3, 4), nn.GRUCell(3, 4), nn.RNNCell(3, 4):
         assert_agree(plait.from_torch(cell, torch.randn(2, 3)), cell, torch.randn(5, 3))
     lstm = nn.LSTM(3, 4)
     graph = plait.from_torch(lstm, torch.randn(5, 2, 3), (torch.ones(1, 2, 4), torch.ones(1, 2, 4)))
@@ -358,7 +359,7 @@ def check_refusals() -> None:
         ),
         (shared, "share memory"),
         (nn.BatchNorm1d(3, momentum=None), "depends on a tensor's values"),
-        (nn.LSTM(3, 4, proj_size=2), "without proj_size"),
+        (nn.LSTM(3, 4, proj_size=2), "with proj_size"),
         (nn.LazyLinear(3), "no values yet"),
         (nn.Linear(4, 4), "tracing it raised RuntimeError"),
         (print, "takes a PyTorch module"),

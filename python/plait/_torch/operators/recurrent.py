@@ -3,9 +3,16 @@
 import functools
 from collections.abc import Sequence
 
-from plait._C import RecurrentLayout, Tensor
+from plait._C import CellKind, RecurrentLayout, Tensor
 from plait._problems import Refusal
 from plait._torch.registry import converts
+
+_KINDS = {
+    "lstm": CellKind.LSTM,
+    "gru": CellKind.GRU,
+    "rnn_tanh": CellKind.TANH,
+    "rnn_relu": CellKind.RELU,
+}
 
 
 @converts("plait.recurrent")
@@ -21,11 +28,11 @@ def _recurrent(
     bidirectional: bool,
     batch_first: bool,
 ) -> Sequence[Tensor]:
-    if kind not in ("lstm", "gru") or hx[0].shape[-1] != hx[-1].shape[-1]:
-        raise Refusal("only LSTM without proj_size, and GRU, are supported")
+    if hx[0].shape[-1] != hx[-1].shape[-1]:
+        raise Refusal("an LSTM with proj_size is not supported")
     sizes = input.shape[-1], hx[0].shape[-1]
     settings = has_biases, num_layers, batch_first, dropout, bidirectional
-    layout = RecurrentLayout(kind == "lstm", False, *sizes, *settings)
+    layout = RecurrentLayout(_KINDS[kind], False, *sizes, *settings)
     weights: list[Tensor | None] = list(params)
     if not has_biases:
         pairs = zip(params[::2], params[1::2], strict=True)
@@ -34,7 +41,7 @@ def _recurrent(
 
 
 def _cell(
-    is_lstm: bool,
+    kind: CellKind,
     input: Tensor,
     hx: Tensor | list[Tensor],
     w_ih: Tensor,
@@ -43,10 +50,10 @@ def _cell(
     b_hh: Tensor | None,
 ) -> Sequence[Tensor]:
     sizes = w_ih.shape[1], w_hh.shape[1]
-    layout = RecurrentLayout(is_lstm, True, *sizes, b_ih is not None, 1, False, 0.0, False)
+    layout = RecurrentLayout(kind, True, *sizes, b_ih is not None, 1, False, 0.0, False)
     states = [hx] if isinstance(hx, Tensor) else hx
     return layout.run([w_ih, w_hh, b_ih, b_hh], input, list(states), None, False)
 
 
-converts("lstm_cell")(functools.partial(_cell, True))
-converts("gru_cell")(functools.partial(_cell, False))
+for _name, _kind in _KINDS.items():
+    converts(f"{_name}_cell")(functools.partial(_cell, _kind))
