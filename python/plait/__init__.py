@@ -72,6 +72,8 @@ from plait._statistics import kthvalue as kthvalue
 from plait._statistics import median as median
 from plait._statistics import mode as mode
 from plait._statistics import nanmedian as nanmedian
+from plait._statistics import nanquantile as nanquantile
+from plait._statistics import quantile as quantile
 from plait._torch import loading as _torch_loading
 from plait._torch.convert import from_torch as from_torch
 from plait._trace import trace as trace

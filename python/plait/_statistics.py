@@ -16,11 +16,42 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
+def _fractions(q: Tensor | float | Sequence[float]) -> Tensor | float:
+    return ops.asarray(q, _C.float64) if isinstance(q, Sequence) else q
+
+
+def quantile(
+    x: Tensor,
+    q: Tensor | float | Sequence[float],
+    axis: int | Sequence[int] | None = None,
+    *,
+    keepdims: bool = False,
+    method: str = "linear",
+) -> Tensor:
+    """The values below which the fractions q of the elements lie. The axes of q come first.
+
+    Between two elements, `method` is "linear", "lower", "higher", "nearest" or "midpoint".
+    """
+    return _C.quantile(x, _fractions(q), axis, keepdims=keepdims, method=method)
+
+
+def nanquantile(
+    x: Tensor,
+    q: Tensor | float | Sequence[float],
+    axis: int | Sequence[int] | None = None,
+    *,
+    keepdims: bool = False,
+    method: str = "linear",
+) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+    return _C.nanquantile(x, _fractions(q), axis, keepdims=keepdims, method=method)
+
+
 def _median(x: Tensor, axis: Any, keepdims: bool, skips_nan: bool) -> Tensor:
     if axis is _NOT_GIVEN and not keepdims:
         return _C.lower_median(ops.flatten(x), skips_nan=skips_nan)[0]
-    quantile = ops.nanquantile if skips_nan else ops.quantile
-    return quantile(x, 0.5, None if axis is _NOT_GIVEN else axis, keepdims=keepdims)
+    at_fraction = nanquantile if skips_nan else quantile
+    return at_fraction(x, 0.5, None if axis is _NOT_GIVEN else axis, keepdims=keepdims)
 
 
 def median(

@@ -150,6 +150,18 @@ def test_expanding_and_compiling(make):
         np.testing.assert_allclose(results[-1], results[0], rtol=1e-3, atol=1e-5)
 
 
+@each_of(SCALARS | COUNTS | WITHOUT_MOMENTS)
+def test_a_graph_with_a_free_batch(make):
+    def scored(a):
+        return make(a).log_prob(make(a).sample())
+
+    a, results = plait.asarray([FIRST, SECOND, FIRST]), []
+    for function in (scored, plait.trace(scored, a[:2], free_dims={0: "batch"})):
+        plait.manual_seed(1)
+        results.append(function(a))
+    np.testing.assert_array_equal(*results)
+
+
 @each_of(ALL, without="MultivariateNormal")
 def test_on_the_accelerator(make):
     p = make(plait.asarray(FIRST, device=ACCELERATOR))

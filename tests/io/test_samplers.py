@@ -99,11 +99,13 @@ def test_ranks_divide_the_batches_of_one_process():
 
 
 def test_what_the_samplers_yield():
+    from plait.utils.data.sampler import SubsetRandomSampler
+
     plait.manual_seed(0)
     counts = np.bincount(list(data.WeightedRandomSampler([1, 0, 3], 4000)))
     assert counts.tolist() == [pytest.approx(1000, 0.15), 0, pytest.approx(3000, 0.05)]
     assert sorted(data.WeightedRandomSampler([1, 0, 3], 2, replacement=False)) == [0, 2]
-    assert sorted(data.SubsetRandomSampler([7, 2, 9])) == [2, 7, 9]
+    assert sorted(SubsetRandomSampler([7, 2, 9])) == [2, 7, 9]
     assert sorted(list(data.RandomSampler(range(4), num_samples=10))[:8]) == [
         0,
         0,

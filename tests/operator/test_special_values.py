@@ -32,6 +32,7 @@ def gradient(function, *values):
         (lambda y: plait.xlogy(0, y), [0, INF, NAN], [0, 0, NAN]),
         (lambda x: plait.fmod(x, INF), [-3, 3], [-3, 3]),
         (lambda x: plait.median(x, axis=0), [[1, INF, 1], [NAN, INF, INF]], [NAN, INF, INF]),
+        (lambda x: plait.quantile(x, [0.25, 1]), [0, 4], [1, 4]),
         (plait.median, [1, NAN, 3], NAN),
         (plait.nanmedian, [1, NAN, 3], 1),
         (lambda x: plait.nanquantile(x, 0.5), [NAN, NAN], NAN),

@@ -266,7 +266,7 @@ def quantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
-    return ops.quantile(input, q, axes_of(input, dim), keepdims=keepdim, method=interpolation)
+    return _C.quantile(input, q, axes_of(input, dim), keepdims=keepdim, method=interpolation)
 
 
 def nanquantile(
@@ -277,7 +277,7 @@ def nanquantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
-    return ops.nanquantile(input, q, axes_of(input, dim), keepdims=keepdim, method=interpolation)
+    return _C.nanquantile(input, q, axes_of(input, dim), keepdims=keepdim, method=interpolation)
 
 
 def searchsorted(

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from plait._arrays import broadcast_shapes
 from plait._C import Tensor, ops
+from plait._lengths import same
 from plait.autograd import no_grad
 from plait.distributions import constraints
 from plait.distributions._categorical import Categorical
@@ -106,7 +107,7 @@ class TransformedDistribution(_Wrapper):
         # Each element that a transform's parameters add needs a draw of its own.
         shapes = (x.shape for x in _affine_parameters(self.transforms))
         shape = broadcast_shapes(base._extended_shape(), *shapes)
-        if shape != base._extended_shape():
+        if not same(shape, base._extended_shape()):
             base = base.expand(shape[: len(shape) - event_axes])
         self._wrap(base, max(self._whole().event_dim - event_axes, 0), validate_args)
 
@@ -244,7 +245,7 @@ class MixtureSameFamily(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         weights, components = mixture_distribution.logits.shape, component_distribution.batch_shape
-        if weights[-1:] != components[-1:]:
+        if not same(weights[-1:], components[-1:]):
             raise ValueError(
                 f"MixtureSameFamily: the weights, of the shape {weights}, and the components' "
                 f"batch, of the shape {components}, must end in the same length"

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from plait import _C
 from plait._arrays import broadcast_shapes
 from plait._C import Tensor, ops
+from plait._lengths import same
 from plait.autograd import no_grad
 from plait.distributions import constraints
 from plait.distributions.constraints import Constraint
@@ -150,7 +151,7 @@ class Distribution:
             )
         if not self._validate_args:
             return
-        if value.shape[value.ndim - len(self.event_shape) :] != self.event_shape:
+        if not same(value.shape[value.ndim - len(self.event_shape) :], self.event_shape):
             raise ValueError(
                 f"{type(self).__name__}: a value's shape must end in {self.event_shape}; "
                 f"received {value.shape}"

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from plait import _C
 from plait._C import Tensor, functional, ops
 from plait._inspection import finfo
+from plait._lengths import same
 
 Operand = Tensor | float
 _Value = TypeVar("_Value")
@@ -34,7 +35,7 @@ def broadcast_all(*values: Operand) -> list[Tensor]:
         each.astype(dtype) if isinstance(each, Tensor) else ops.asarray(each, dtype, device)
         for each in values
     ]
-    return made if len({each.shape for each in made}) == 1 else ops.broadcast_arrays(*made)
+    return made if all(same(x.shape, made[0].shape) for x in made) else ops.broadcast_arrays(*made)
 
 
 def one_of(owner: object, **alternatives: Operand | None) -> tuple[str, Tensor]:

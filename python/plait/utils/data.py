@@ -1,6 +1,11 @@
 """All of `plait.data`, where `ArrayDataset` is also called `TensorDataset`."""
 
+import sys as _sys
+
 from plait.data import *  # noqa: F403
 from plait.data import ArrayDataset
+from plait.data import sampler as sampler
 
 TensorDataset = ArrayDataset
+# Programs also import the samplers from this module of PyTorch's.
+_sys.modules[f"{__name__}.sampler"] = sampler

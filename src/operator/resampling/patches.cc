@@ -105,10 +105,9 @@ Tensor fold(const Tensor& input, const Shape& output_size, Size2 kernel_size, Si
       return shape;
     };
     const Shape padded = for_each_channel({patches.padded_height, patches.padded_width});
-    const Tensor totals =
-        index_add(flatten(zeros(padded, {input.dtype(), input.device()}), -2), patches.places,
-                  input.reshape(for_each_channel({area, count})), -1)
-            .reshape(padded);
+    Tensor totals = index_add(flatten(zeros(padded, {input.dtype(), input.device()}), -2),
+                              patches.places, input.reshape(for_each_channel({area, count})), -1)
+                        .reshape(padded);
     if (padding == 0) return totals;
     return pad(totals, {-padding.width, -padding.width, -padding.height, -padding.height});
   });

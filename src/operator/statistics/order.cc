@@ -128,17 +128,15 @@ Picked running_extreme(std::string_view caller, BinaryFunction extreme, const Te
 
 Tensor quantile(const Tensor& x, const Operand& q, const Axes& axis, bool keepdims,
                 std::string_view method) {
-  PLAIT_FUNCTION_IN(
-      kPlait, quantile, "quantile(x, q, axis=None, *, keepdims=False, method='linear')",
-      "The values below which the fractions q of the elements lie. The axes of q come first. "
-      "Between elements, `method` is 'linear', 'lower', 'higher', 'nearest' or 'midpoint'.",
-      x, q, axis, keepdims, method);
+  PLAIT_FUNCTION_IN(kCore, quantile,
+                    "quantile(x, q, axis=None, *, keepdims=False, method='linear')",
+                    "`plait.quantile`, for a number or a tensor.", x, q, axis, keepdims, method);
   return naming_errors("quantile", [&] { return quantiles(x, q, axis, keepdims, method, false); });
 }
 
 Tensor nanquantile(const Tensor& x, const Operand& q, const Axes& axis, bool keepdims,
                    std::string_view method) {
-  PLAIT_FUNCTION_IN(kPlait, nanquantile,
+  PLAIT_FUNCTION_IN(kCore, nanquantile,
                     "nanquantile(x, q, axis=None, *, keepdims=False, method='linear')",
                     "`quantile` of the elements that are not NaN.", x, q, axis, keepdims, method);
   return naming_errors("nanquantile",

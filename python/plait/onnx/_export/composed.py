@@ -13,9 +13,9 @@ from plait.onnx._export.translation import Call, composes, translates
 from plait.onnx._export.values import Value
 
 _COMPOSED = {
-    _C: "cummax cummin kthvalue lower_median mode",
+    _C: "cummax cummin kthvalue lower_median mode nanquantile quantile",
     _C.ops: """bernoulli bincount cdist corrcoef cov histc isclose logcumsumexp multinomial nanmean
-        nanquantile quantile scatter_reduce sliding_windows""",
+        scatter_reduce sliding_windows""",
     _C.functional: """affine_grid embedding_bag fold gaussian_nll_loss grid_sample gumbel_softmax
         local_response_norm max_unpool2d poisson_nll_loss soft_margin_loss unfold""",
     _C.linalg: "linalg.cross linalg.matrix_power",
