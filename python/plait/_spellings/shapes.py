@@ -45,9 +45,12 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 def squeeze(input: Tensor, *axes: Sizes, dim: Dims = None) -> Tensor:
     """Drops those of the dimensions that have length 1. A free length is never dropped."""
-    if dim is None and (not axes or axes[0] is None):
-        return ops.squeeze(input)
-    if input.ndim == 0:
+    if len(axes) == 1 and dim is None:
+        try:
+            return ops.squeeze(input, axes[0])
+        except (ValueError, IndexError):
+            pass
+    if input.ndim == 0 or (dim is None and not axes):
         return ops.squeeze(input)
     shape = shape_of(input)
     named = [each for each in integers(axes, dim) if _is(shape[axis_of(input, each)], 1)]

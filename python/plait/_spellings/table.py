@@ -196,7 +196,7 @@ TABLE = [
         Place.INIT | DRAWS,
         init,
         """uniform_ normal_ trunc_normal_ xavier_uniform_ xavier_normal_ kaiming_uniform_
-        kaiming_normal_""",
+        kaiming_normal_ orthogonal_ sparse_""",
     ),
     Row(Place.CUDA, ops, "manual_seed manual_seed_all=manual_seed"),
     # `plait.nn.functional`
@@ -205,7 +205,7 @@ TABLE = [
         Place.FUNCTIONAL | Place.TAKES_INPLACE,
         functional,
         """relu relu6 leaky_relu elu selu celu silu mish hardtanh hardswish hardsigmoid dropout
-        dropout1d dropout2d dropout3d""",
+        dropout1d dropout2d dropout3d threshold""",
     ),
 ]
 
