@@ -72,6 +72,16 @@ def test_resuming_is_exact(options, taken, tmp_path):
 
 
 @each_sampler
+def test_a_look_and_reading_ahead_leave_the_position_at_the_last_backward(options):
+    weight, [expected] = plait.ones((), requires_grad=True), epochs(loader_of(options), 1)
+    loader, resumed = loader_of(options), loader_of(options, seed=9)
+    (weight * list(loader)[1]).sum().backward()
+    resumed.load_state_dict(loader.state_dict())
+    next(iter(resumed))
+    assert epochs(resumed, 1) == [expected[2:]]
+
+
+@each_sampler
 def test_workers_and_the_programs_draws_change_no_batch(options):
     loader = loader_of(options, num_workers=2)
     plait.rand(3), random.random()

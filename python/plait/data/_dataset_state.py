@@ -167,7 +167,14 @@ class DatasetState:
     def restorer(self, values: dict[str, Any], orders: dict[str, Any]) -> Callable[[], None]:
         """Checks the values, and returns what sets them. Shuffles are relative to `orders`."""
         changes: list[Callable[[], None]] = []
-        for path, value in dict(values).items():
+        # What was still in its first order has no entry, but may have been shuffled since.
+        shuffled = self.shuffles_since(orders)
+        unshuffled = {
+            path: ("order", range(len(first)) if isinstance(first, list) else first)
+            for path, first in orders.items()
+            if path in shuffled
+        }
+        for path, value in (unshuffled | dict(values)).items():
             label, _, name = path.rpartition(".")
             if (owner := self._owners_by_name.get(label)) is None:
                 continue
