@@ -176,11 +176,6 @@ def resolve_axis(axis: int, ndim: int) -> int:
     return axis % ndim
 
 
-def along(x: Tensor, axis: int, part: slice | int) -> Tensor:
-    key: Any = (slice(None),) * axis + (part,)
-    return x[key]
-
-
 def on_axis(vector: Tensor, axis: int, ndim: int) -> Tensor:
     """Shapes a vector to broadcast along one of `ndim` axes."""
     return vector.reshape((vector.size,) + (1,) * (ndim - 1 - axis))

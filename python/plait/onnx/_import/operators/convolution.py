@@ -6,8 +6,9 @@ import math
 
 import plait
 from plait import Tensor
+from plait._lengths import along
 from plait.nn import functional as F
-from plait.onnx._import.node import Node, along, converts, on_axis
+from plait.onnx._import.node import Node, converts, on_axis
 from plait.onnx._import.operators.sampling import sample_linearly
 from plait.onnx._import.operators.windows import AUTO_PADS, Windows, pad_spatially, per_axis
 

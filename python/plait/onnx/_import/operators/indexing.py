@@ -8,8 +8,8 @@ import numpy as np
 
 import plait
 from plait import Tensor
-from plait._lengths import is_free, same
-from plait.onnx._import.node import Node, along, converts, on_axis, resolve_axis
+from plait._lengths import along, is_free, same
+from plait.onnx._import.node import Node, converts, on_axis, resolve_axis
 from plait.onnx._import.problems import Refusal
 
 _COMBINE = {"mul": plait.multiply, "max": plait.maximum, "min": plait.minimum}

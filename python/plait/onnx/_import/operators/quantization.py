@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import plait
 from plait import DType, Tensor
-from plait.onnx._import.node import Node, along, converts, on_axis
+from plait._lengths import along
+from plait.onnx._import.node import Node, converts, on_axis
 from plait.onnx._import.operators.convolution import convolve
 from plait.onnx._import.operators.windows import AUTO_PADS
 from plait.onnx._import.problems import Refusal

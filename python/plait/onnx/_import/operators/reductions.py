@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import plait
 from plait import Tensor
-from plait._lengths import same
+from plait._lengths import along, same
 from plait.nn import functional as F
-from plait.onnx._import.node import Node, along, converts, on_axis, resolve_axis, widened
+from plait.onnx._import.node import Node, converts, on_axis, resolve_axis, widened
 from plait.onnx._import.operators.elementwise import divide_towards_zero
 from plait.onnx._import.values import is_floating
 

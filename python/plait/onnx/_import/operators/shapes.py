@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import plait
 from plait import Tensor
-from plait._lengths import is_free, same
+from plait._lengths import along, is_free, same
 from plait.nn import functional as F
 from plait.onnx._import.lengths import smaller
-from plait.onnx._import.node import Node, along, converts, resolve_axis
+from plait.onnx._import.node import Node, converts, resolve_axis
 from plait.onnx._import.problems import Refusal
 from plait.onnx._import.reading import Array
 from plait.onnx._import.values import Value, array_of, whole_ratio
