@@ -150,6 +150,16 @@ def check_the_manuals_sample() -> None:
     assert_close([graph.eval()(images), exported(images)], [wanted, wanted])
 
 
+def check_a_compiled_graph_network() -> None:
+    def forward(self: Any, x: Any, edges: Any) -> Any:
+        sources, targets = edges
+        return torch.zeros_like(x).index_add_(0, targets, self.linear(x)[sources])
+
+    module = Lambda(forward, linear=torch.compile(nn.Linear(3, 3), backend="eager"))
+    graph = plait.from_torch(module, torch.randn(5, 3), torch.randint(5, (2, 7)))
+    assert_agree(graph, module, torch.randn(8, 3), torch.randint(8, (2, 20)))
+
+
 def check_reparametrised_weights() -> None:
     utils = nn.utils
     wrappers = utils.parametrizations.weight_norm, utils.parametrizations.spectral_norm
@@ -213,7 +223,7 @@ def check_draws() -> None:
             "gumbel": F.gumbel_softmax(x, hard=True) * torch.arange(2),
             "rrelu": F.rrelu(-x, training=self.training),
             "multinomial": torch.multinomial(x[:, 0] + torch.arange(2), 1).float(),
-            "sampled": torch.distributions.Normal(x, 2 * x, validate_args=False).rsample(),
+            "sampled": torch.distributions.Normal(x, 2 * x).rsample(),
         }
 
     module, x = Lambda(forward), torch.ones(20_000, 3, 2)

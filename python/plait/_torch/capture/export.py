@@ -17,8 +17,10 @@ from torch.fx.experimental import symbolic_shapes
 from plait._outputs import flatten
 from plait._problems import Refusal
 from plait._torch.capture.attributes import Attributes, Changes
+from plait._torch.capture.branches import Branches
+from plait._torch.capture.places import place_in
 from plait._torch.capture.state import members_of
-from plait._torch.capture.watching import Watcher, place_in
+from plait._torch.capture.watching import Watcher
 from plait._torch.inputs import Arguments, Plan
 
 # Where `Target` holds the module. Paths in the exported program start so.
@@ -68,7 +70,8 @@ class Export:
     ) -> None:
         self._target = target
         self._members = members_of(target.module)
-        self.watcher = Watcher(forced or {})
+        self.branches = Branches(forced or {})
+        self.watcher = Watcher(self.branches)
         device = next((x.device for x in target.module.parameters()), None)
         examples, free = [], []
         for name, shape in plan.shapes.items():
@@ -76,7 +79,11 @@ class Export:
             examples.append(torch.zeros(plan.example_of(shape), dtype=dtype, device=device))
             free.append(dict.fromkeys(plan.free_axes(name), torch.export.Dim.AUTO))
         try:
-            with _in_mode(target.module, training), _quietly():
+            with (
+                _in_mode(target.module, training),
+                _quietly(),
+                torch.compiler.set_stance("force_eager"),
+            ):
                 self.program = torch.export.export(
                     _Call(target.module, self._run),
                     (examples,),
@@ -110,7 +117,7 @@ class Export:
         def description(export: Export) -> object:
             modules = export.program.graph_module.modules()
             constants = {name: x.tolist() for name, x in export.program.constants.items()}
-            claims = export.watcher.branches.keys() | export.watcher.forced.keys()
+            claims = export.branches.claims.keys() | export.branches.forced.keys()
             notes = export.watcher.problems.lines(), export.changes.counters, export.nesting
             return [each.code for each in modules], constants, claims, notes
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,60 +30,65 @@ class Capture:
 def best_capture(target: Target, plans: Iterable[Plan], state: State) -> Capture:
     """The first capture in which both modes work, or else the module's own, or else the last."""
     training = target.module.training
-    attempts = []
+    usable = []
     for plan in plans:
-        attempts.append(capture := _capture(target, plan, state))
-        own = capture.modes[training]
-        if own.is_hopeless or all(x.is_hopeless or not x.problems for x in capture.modes.values()):
-            if own.problems or not capture.modes[not training].problems:
-                return capture
-            break
-    return next((each for each in attempts if not each.modes[training].problems), attempts[-1])
+        capture = _capture(target, plan, state)
+        own, other = capture.modes[training], capture.modes.get(not training)
+        if other is None:
+            continue
+        if own.is_hopeless or not (own.problems or other.problems):
+            return capture
+        if not own.problems:
+            usable.append(capture)
+            if other.is_hopeless:
+                break
+    return usable[0] if usable else capture
 
 
 def _capture(target: Target, plan: Plan, state: State) -> Capture:
-    capture = Capture(plan)
-    own = target.module.training
-    for training in own, not own:
-        capture.modes[training] = mode = Mode()
-        try:
-            export = Export(target, plan, training)
-            if training == own:
-                capture.plan = _settled(plan, export, mode.problems)
-            if not training:
-                _drop_idle_branches(export, target, plan)
-            reader = Reader(export, capture.plan, state)
-            mode.take(reader.program(), reader.lengths, reader.problems, capture.plan)
-        except Refusal as refusal:
-            mode.problems.add(str(refusal))
-            mode.is_hopeless = isinstance(refusal, FollowsValues)
-            mode.cause = refusal.__cause__
-        for name, length in (
-            mode.lengths.fixed().items() if training == own and not plan.is_guess else ()
-        ):
-            mode.problems.add(
-                f"{name} cannot be free, since the model fixes that length at {length}"
-            )
-        # A batch norm cannot train on one sample, but a graph must at least evaluate its example.
-        if plan.is_guess and not training and not mode.lengths.hold_at(plan.given):
-            mode.problems.add("it treats the example's length of 1 unlike other lengths")
-        if (
-            mode.problems
-            and not mode.is_hopeless
-            and training == own
-            and plan.is_guess
-            and plan.given
-        ):
-            break
+    """It leaves out the other mode if the module's own fails, and a later plan may do better."""
+    capture, training = Capture(plan), target.module.training
+    own = _add_mode(capture, target, plan, state, training)
+    if not plan.is_guess:
+        _refuse_fixed(own.lengths.fixed(), own.problems)
+    if not own.problems or own.is_hopeless or not (plan.is_guess and plan.given):
+        _add_mode(capture, target, plan, state, not training)
     return capture
+
+
+def _add_mode(capture: Capture, target: Target, plan: Plan, state: State, training: bool) -> Mode:
+    capture.modes[training] = mode = Mode()
+    try:
+        export = Export(target, plan, training)
+        if training == target.module.training:
+            capture.plan = _settled(plan, export, mode.problems)
+        if not training:
+            _drop_idle_branches(export, target, plan)
+        reader = Reader(export, capture.plan, state)
+        mode.take(reader.program(), reader.lengths, reader.problems, capture.plan)
+    except Refusal as refusal:
+        mode.problems.add(str(refusal))
+        mode.is_hopeless = isinstance(refusal, FollowsValues)
+        mode.cause = refusal.__cause__
+    # A batch norm cannot train on one sample, but a graph must at least evaluate its example.
+    if plan.is_guess and not training and not mode.lengths.hold_at(plan.given):
+        mode.problems.add("it treats the example's length of 1 unlike other lengths")
+    return mode
+
+
+def _refuse_fixed(lengths: Mapping[str, int], problems: Problems) -> None:
+    for name, length in lengths.items():
+        problems.add(f"{name} cannot be free, since the model fixes that length at {length}")
 
 
 def _settled(plan: Plan, export: Export, problems: Problems) -> Plan:
     shapes = settled_shapes(export)
-    for name, length in plan.fixed_by(shapes).items():
-        if not plan.is_guess or length != plan.given[name]:
-            problems.add(f"{name} cannot be free, since the model fixes that length at {length}")
-    return plan.merged(shapes) if plan.is_guess else plan
+    fixed = plan.fixed_by(shapes)
+    if not plan.is_guess:
+        _refuse_fixed(fixed, problems)
+        return plan
+    _refuse_fixed({name: n for name, n in fixed.items() if n != plan.given[name]}, problems)
+    return plan.merged(shapes)
 
 
 def _drop_idle_branches(export: Export, target: Target, plan: Plan) -> None:
@@ -91,10 +96,14 @@ def _drop_idle_branches(export: Export, target: Target, plan: Plan) -> None:
 
     transformers asks whether `length > 1` in every attention layer, mostly to no effect.
     """
-    branches = export.watcher.branches
+    branches = export.branches.claims
     flips: dict[Any, dict[Any, bool]] = {}
     for claim, (truth, _) in branches.items():
-        if len(claim.free_symbols) == 1 and claim.is_Relational:
+        if (
+            len(claim.free_symbols) == 1
+            and claim.is_Relational
+            and all(x.is_Atom for x in claim.args)
+        ):
             (symbol,) = claim.free_symbols
             if [bool(claim.subs(symbol, n)) == truth for n in (1, 2, 3)] == [False, True, True]:
                 flips.setdefault(symbol, {})[claim] = not truth

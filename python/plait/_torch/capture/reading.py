@@ -66,7 +66,7 @@ class Reader:
     def program(self) -> Program:
         """Raises `Refusal` for a branch or an input's length that a graph cannot check."""
         export = self._export
-        for claim, (truth, place) in export.watcher.branches.items():
+        for claim, (truth, place) in export.branches.claims.items():
             if self._expressions.follows_lengths(claim):
                 self._expressions.require(claim, truth, f", as {place} asks" if place else "")
         inputs: list[Value] = []

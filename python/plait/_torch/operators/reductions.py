@@ -24,11 +24,6 @@ for _name in "cummax", "cummin", "logcumsumexp":
     passes(_name, getattr(plait, _name), "input dim")
 passes("mode", plait.mode, "input dim keepdim")
 passes("trace", plait.linalg.trace)
-passes(
-    "quantile",
-    lambda x, q, dim, keep, way: plait.quantile(x, q, dim, keepdims=keep, method=way),
-    "input q dim keepdim interpolation",
-)
 
 
 def _extreme(
