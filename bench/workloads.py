@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import models
+import real_models
 
 # Steps take turns among this many batches.
 BATCH_COUNT = 4
@@ -20,12 +21,13 @@ def sgd(library: Any, model: Any) -> Any:
 
 def adamw(library: Any, model: Any) -> Any:
     """AdamW with its default betas, epsilon and decay."""
-    return library.optim.AdamW(model.parameters(), lr=ADAMW_RATE, fused=True)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    return library.optim.AdamW(trained, lr=ADAMW_RATE, fused=True)
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A classifier, trained by cross entropy on random inputs and labels."""
+    """A model that trains on random inputs and labels, by cross entropy unless it `regresses`."""
 
     make_model: Callable[[Any], Any]
     make_optimizer: Callable[[Any, Any], Any]
@@ -34,6 +36,10 @@ class Workload:
     reads_tokens: bool = False
     """The inputs are integers below `classes`, and each has a label."""
     labels_pixels: bool = False
+    padded_vocabulary: int = 0
+    """If set, each row of the inputs has tokens below this and then zeros, and has one label."""
+    regresses: bool = False
+    """The targets are like the inputs, and the loss is their mean squared error."""
 
     @property
     def reads_images(self) -> bool:
@@ -42,15 +48,22 @@ class Workload:
 
     def make_batches(self, library: Any, device: str) -> list[tuple[Any, Any]]:
         """Pairs of inputs and labels."""
-        integers = partial(library.randint, 0, self.classes, device=device)
-        shape = self.input_shape
+        return [self._make_batch(library, device) for _ in range(BATCH_COUNT)]
+
+    def _make_batch(self, library: Any, device: str) -> tuple[Any, Any]:
+        integers, shape = partial(library.randint, device=device), self.input_shape
+        if self.reads_tokens:
+            return integers(0, self.classes, shape), integers(0, self.classes, shape)
+        if self.padded_vocabulary:
+            lengths = integers(shape[1] // 2, shape[1] + 1, (shape[0], 1))
+            is_token = library.arange(shape[1], device=device) < lengths
+            inputs = integers(1, self.padded_vocabulary, shape) * is_token
+        else:
+            inputs = library.randn(shape, device=device)
+        if self.regresses:
+            return inputs, library.randn(shape, device=device)
         label_shape = (shape[0], *shape[2:]) if self.labels_pixels else shape[:1]
-        return [
-            (integers(shape), integers(shape))
-            if self.reads_tokens
-            else (library.randn(shape, device=device), integers(label_shape))
-            for _ in range(BATCH_COUNT)
-        ]
+        return inputs, integers(0, self.classes, label_shape)
 
 
 def _mlp(name: str, batch: int) -> Workload:
@@ -66,6 +79,11 @@ def _gpt(batch: int, vocabulary: int, length: int, **options: Any) -> Workload:
 def small_gpt(depth: int, dropout: float = 0) -> Workload:
     """The CPU's `gpt`, with any number of layers."""
     return _gpt(8, vocabulary=256, length=128, width=256, heads=4, depth=depth, dropout=dropout)
+
+
+def _llama(adapter_rank: int) -> Workload:
+    make_model = partial(real_models.llama, vocabulary=49152, length=256, adapter_rank=adapter_rank)
+    return Workload(make_model, adamw, (2, 256), 49152, reads_tokens=True)
 
 
 CPU_WORKLOADS = {
@@ -89,6 +107,15 @@ CPU_WORKLOADS = {
         256,
         reads_tokens=True,
     ),
+    "llama": _llama(adapter_rank=0),
+    "lora": _llama(adapter_rank=16),
+    "bert": Workload(
+        partial(real_models.bert, vocabulary=30522), adamw, (16, 96), 2, padded_vocabulary=30522
+    ),
+    "vit": Workload(partial(real_models.vit, classes=100), adamw, (8, 3, 224, 224), 100),
+    "diffusion": Workload(
+        partial(real_models.denoiser, width=128), adamw, (16, 3, 32, 32), 0, regresses=True
+    ),
 }
 WORKLOADS = CPU_WORKLOADS | {
     "resnet18-gpu": Workload(models.resnet18, sgd, (256, 3, 224, 224), 1000),
@@ -98,11 +125,13 @@ WORKLOADS = CPU_WORKLOADS | {
 
 def make_loss(library: Any, model: Any) -> Callable[[Any, Any], Any]:
     """The forward pass, as a function of inputs and labels."""
-    cross_entropy = library.nn.functional.cross_entropy
+    F = library.nn.functional
 
     def loss(inputs: Any, labels: Any) -> Any:
-        logits = model(inputs)
-        return cross_entropy(logits.reshape((-1, logits.shape[-1])), labels.reshape((-1,)))
+        outputs = model(inputs)
+        if labels.dtype == library.float32:
+            return F.mse_loss(outputs, labels)
+        return F.cross_entropy(outputs.reshape((-1, outputs.shape[-1])), labels.reshape((-1,)))
 
     return loss
 
