@@ -37,6 +37,9 @@ test: build
 	$(BUILD)/tests/plait_tests --gtest_brief=1
 	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS)
 	PLAIT_SIMD=none OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS) -k "not sim and not cuda" tests/operator tests/optim
+	for setting in PLAIT_TEST_THREADS=3 PLAIT_TEST_THREADS=7 PLAIT_TEST_THREADS=32 PLAIT_SIMD=avx2 PLAIT_SIMD=amx; do \
+	  env $$setting OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS) -k "not sim and not cuda" \
+	    tests/operator/test_tiled_kernels.py tests/operator/test_harness.py::test_case || exit; done
 	if [ -e $(BUILD)/libplait_cuda.so ]; then $(MAKE) test-shim; else echo "SKIPPED: the CUDA backend is not built"; fi
 
 # The CUDA backend with no GPU: its kernels run on the CPU, and then NVRTC compiles them.
@@ -69,8 +72,17 @@ $(PEERS)/bin/python:
 	[ -e $@ ] || micromamba create -y -q -p $(abspath $(PEERS)) -c conda-forge python=3.11 pytorch-cpu jax numpy safetensors \
 	  timm transformers onnx onnxruntime
 
-bench: build $(PEERS)/bin/python
-	$(PYTHON) bench/compare.py --peers $(PEERS)/bin/python $(ARGS)
+# The newest PyTorch needs a newer Python. On AMD's processors, OpenBLAS can be far faster than MKL.
+build/newest-peer/bin/python:
+	micromamba create -y -q -p $(abspath build/newest-peer) -c conda-forge python=3.13 'pytorch>=2.14=cpu_mkl*' numpy
+build/openblas-peer/bin/python:
+	micromamba create -y -q -p $(abspath build/openblas-peer) -c conda-forge python=3.13 numpy \
+	  'pytorch=*=cpu_generic*' 'libblas=*=*openblas'
+
+BENCH_PEERS ?= $(addsuffix /bin/python,build/newest-peer build/openblas-peer $(PEERS))
+bench: build $(BENCH_PEERS)
+	$(PYTHON) bench/compare.py $(addprefix --peers ,$(BENCH_PEERS)) $(ARGS)
+	$(PYTHON) bench/compare.py $(addprefix --peers ,$(BENCH_PEERS)) --bf16 $(ARGS)
 
 check-peers: build $(PEERS)/bin/python check-mxnet
 	$(PYTHON) bench/check_peers.py --peers $(PEERS)/bin/python $(ARGS)

@@ -1,6 +1,8 @@
 """Runs Plait and its peers in turn, each in a fresh process, and prints tables in Markdown."""
 
 import argparse
+import functools
+import itertools
 import json
 import os
 import re
@@ -22,6 +24,12 @@ OVERHEADS = "overheads"
 # By name, the batch size for ResNet-18's forward pass.
 INFERENCE = {"inference-1": 1, "inference-16": 16}
 HERE = Path(__file__).parent
+# These would hold OpenBLAS to the code for another processor.
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
+}
 
 
 @dataclass
@@ -34,7 +42,7 @@ class Setting:
 
     def run(self) -> None:
         """Adds a round."""
-        result = subprocess.run(self.command, capture_output=True, text=True)
+        result = subprocess.run(self.command, capture_output=True, text=True, env=ENVIRONMENT)
         if result.returncode != 0:
             command = shlex.join(self.command)
             sys.exit(f"{result.stderr}\n`{command}` ended with status {result.returncode}")
@@ -57,9 +65,14 @@ def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _has_jax(python: str) -> bool:
-    source = "import importlib.util, sys; sys.exit(importlib.util.find_spec('jax') is None)"
-    return subprocess.run([python, "-c", source]).returncode == 0
+@functools.cache
+def _python_with(package: str, pythons: tuple[str, ...]) -> str | None:
+    source = f"import importlib.util, sys; sys.exit(importlib.util.find_spec('{package}') is None)"
+    for python in pythons:
+        if subprocess.run([python, "-c", source]).returncode == 0:
+            return python
+    print(f"Leaving out {package}, which no peer has", file=sys.stderr)
+    return None
 
 
 def settings_for(workload: str, args: argparse.Namespace) -> list[Setting]:
@@ -68,42 +81,43 @@ def settings_for(workload: str, args: argparse.Namespace) -> list[Setting]:
         script = [str(HERE / "run_overheads.py"), "--device", args.device]
         return [
             Setting("Plait", [sys.executable, *script, "plait"]),
-            Setting("PyTorch", [args.peers, *script, "torch"]),
+            Setting("PyTorch", [args.peers[0], *script, "torch"]),
         ]
 
     if workload in INFERENCE:
         script = [str(HERE / "run_inference.py"), "resnet18", "--seconds", str(args.seconds)]
         script += ["--device", args.device, "--batch", str(INFERENCE[workload]), "--runtime"]
-        return [
-            Setting("Plait compile", [sys.executable, *script, "plait"]),
-            Setting("ONNX Runtime", [args.peers, *script, "onnxruntime"]),
-        ]
+        settings = [Setting("Plait compile", [sys.executable, *script, "plait"])]
+        if python := _python_with("onnxruntime", tuple(args.peers)):
+            settings.append(Setting("ONNX Runtime", [python, *script, "onnxruntime"]))
+        return settings
 
     options = [workload, "--device", args.device, "--seconds", str(args.seconds)]
     if args.bf16:
         options.append("--bf16")
     plait = [sys.executable, str(HERE / "run_plait.py"), *options]
-    torch = [args.peers, str(HERE / "run_torch.py"), *options]
-    layouts: dict[str, list[str]] = {"": []}
+    layouts: dict[str, list[str]] = {} if args.brief else {"": []}
     if WORKLOADS[workload].reads_images:
         layouts[", channels-last"] = ["--channels-last"]
 
     compiled = [*plait, "--mode", "compile"]
-    settings = [
-        Setting("Plait compile", compiled),
-        Setting("Plait static", [*plait, "--mode", "static"]),
-        Setting("Plait eager", plait),
-    ]
+    settings = [Setting("Plait compile", compiled)]
+    if not args.brief:
+        settings += [
+            Setting("Plait static", [*plait, "--mode", "static"]),
+            Setting("Plait eager", plait),
+        ]
     if args.device.startswith("cuda") and args.bf16:
         settings.append(Setting("Plait compile, unrepeatable", [*compiled, "--unrepeatable"]))
-    for mode in ["eager", "compile"] if args.torch_compile else ["eager"]:
-        for layout, flags in layouts.items():
-            settings.append(Setting(f"PyTorch {mode}{layout}", [*torch, "--mode", mode, *flags]))
-    if workload in MLP_WIDTHS and args.device == "cpu" and not args.bf16:
-        if _has_jax(args.peers):
-            settings.append(Setting("JAX", [args.peers, str(HERE / "run_jax.py"), *options]))
-        else:
-            print(f"{workload}: leaving out JAX, which {args.peers} lacks", file=sys.stderr)
+    modes = ["eager", "compile"] if args.torch_compile else ["eager"]
+    for number, python in enumerate(args.peers, 1):
+        name = f"PyTorch #{number}" if len(args.peers) > 1 else "PyTorch"
+        for mode, (layout, flags) in itertools.product(modes, (layouts or {"": []}).items()):
+            command = [python, str(HERE / "run_torch.py"), *options, "--mode", mode, *flags]
+            settings.append(Setting(f"{name} {mode}{layout}", command))
+    wants_jax = workload in MLP_WIDTHS and args.device == "cpu" and not args.bf16
+    if wants_jax and (python := _python_with("jax", tuple(args.peers))):
+        settings.append(Setting("JAX", [python, str(HERE / "run_jax.py"), *options]))
     return settings
 
 
@@ -125,7 +139,7 @@ def print_steps(workloads: dict[str, list[Setting]]) -> None:
     """A row for each setting of each workload."""
     times = ["Step, ms", "Spread", "Ratio", "First step, s"]
     print_table(
-        ["Workload", "Setting", *times, "Peak, MiB", "Growth, MiB"],
+        ["Workload", "Setting", *times, "Peak, MiB", "Growth, MiB", "Less state"],
         (
             [
                 workload if setting is settings[0] else "",
@@ -134,6 +148,7 @@ def print_steps(workloads: dict[str, list[Setting]]) -> None:
                 f"{setting.median('first_step_s'):.2f}",
                 f"{setting.median('peak_rss_mib'):,.0f}",
                 f"{setting.median('rss_growth_mib'):,.0f}",
+                f"{setting.median('rest_mib'):,.0f}",
             ]
             for workload, settings in workloads.items()
             for setting in settings
@@ -142,6 +157,17 @@ def print_steps(workloads: dict[str, list[Setting]]) -> None:
     everything = (setting for settings in workloads.values() for setting in settings)
     libraries = dict.fromkeys(setting.rounds[0]["library"] for setting in everything)
     print(f"\n{', '.join(libraries)}")
+
+
+def print_leads(workloads: dict[str, list[Setting]]) -> None:
+    """A row for each workload, with the fastest of its peers' settings."""
+    rows = []
+    for workload, (own, *others) in workloads.items():
+        peers = [each for each in others if not each.name.startswith("Plait")]
+        if best := min(peers, key=lambda each: each.median("step_ms"), default=None):
+            peer_ms, _, ratio = best.compared_with(own, "step_ms")
+            rows.append([workload, best.name, _three_digits(own.median("step_ms")), peer_ms, ratio])
+    print_table(["Workload", "Best peer", "Plait, ms", "Peer, ms", "Ratio"], rows)
 
 
 def print_overheads(settings: list[Setting]) -> None:
@@ -168,11 +194,19 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "workloads",
         nargs="*",
-        default=[*CPU_WORKLOADS, *INFERENCE, OVERHEADS],
         metavar="WORKLOAD",
         help=f"any of {', '.join(known)}; by default, all but those sized for a GPU",
     )
-    parser.add_argument("--peers", required=True, metavar="PYTHON", help="one that has PyTorch")
+    parser.add_argument(
+        "--peers",
+        required=True,
+        action="append",
+        metavar="PYTHON",
+        help="one that has PyTorch; repeat it for other builds",
+    )
+    parser.add_argument(
+        "--brief", action="store_true", help="only Plait compiled, and the peers' best layout"
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--bf16", action="store_true", help="autocast to bfloat16")
     parser.add_argument("--threads", type=int, help="keep to this many processors")
@@ -180,10 +214,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=3.0, help="to time steps for, each run")
     parser.add_argument("--torch-compile", action="store_true", help="also run torch.compile")
     args = parser.parse_args()
+    args.workloads = args.workloads or [
+        *CPU_WORKLOADS,
+        *([] if args.bf16 else [*INFERENCE, OVERHEADS]),
+    ]
     if unknown := [name for name in args.workloads if name not in known]:
         parser.error(f"unknown workloads {unknown}; choose from {known}")
-    if not shutil.which(args.peers):
-        parser.error(f"--peers {args.peers} is not a program")
+    for python in args.peers:
+        if not shutil.which(python):
+            parser.error(f"--peers {python} is not a program")
     if args.rounds < 1:
         parser.error("--rounds must be positive")
     processors = len(os.sched_getaffinity(0))
@@ -216,6 +255,7 @@ def main() -> None:
     overheads = workloads.pop(OVERHEADS, None)
     if workloads:
         print_steps(workloads)
+        print_leads(workloads)
     if overheads:
         print_overheads(overheads)
 

@@ -23,7 +23,7 @@ def main() -> None:
     step = make_step(forward, workload.make_optimizer(plait, model))
     if args.mode != "eager":
         step = plait.compile(step, static=args.mode == "static")
-    measurement.run(step, workload.make_batches(plait, args.device))
+    measurement.run(step, workload.make_batches(plait, args.device), workload.state_mib(model))
 
 
 if __name__ == "__main__":

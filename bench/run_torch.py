@@ -35,7 +35,8 @@ def main() -> None:
         forward = torch.compile(forward, mode="reduce-overhead" if device_type == "cuda" else None)
     if args.bf16:
         forward = torch.autocast(device_type, torch.bfloat16)(forward)
-    measurement.run(make_step(forward, workload.make_optimizer(torch, model)), batches)
+    step = make_step(forward, workload.make_optimizer(torch, model))
+    measurement.run(step, batches, workload.state_mib(model))
 
 
 if __name__ == "__main__":

@@ -34,8 +34,16 @@ class Measurement:
         self._args = args
         self._imports_mib = _peak_resident_mib()
 
-    def run(self, step: Callable[[Any, Any], Any], batches: Sequence[tuple[Any, Any]]) -> None:
-        """Times `step`, up to reading its loss on the host, and prints the figures."""
+    def run(
+        self,
+        step: Callable[[Any, Any], Any],
+        batches: Sequence[tuple[Any, Any]],
+        state_mib: float = 0,
+    ) -> None:
+        """Times `step`, up to reading its loss on the host, and prints the figures.
+
+        `state_mib` is what the weights, their gradients and the optimizer's state take.
+        """
         upcoming = itertools.cycle(batches)
 
         def time_step() -> float:
@@ -56,5 +64,6 @@ class Measurement:
             "first_step_s": round(warm_up[0], 4),
             "peak_rss_mib": round(peak_mib, 1),
             "rss_growth_mib": round(peak_mib - self._imports_mib, 1),
+            "rest_mib": round(peak_mib - self._imports_mib - state_mib, 1),
         }
         print(json.dumps({"library": self._library, **vars(self._args), **figures}))

@@ -1,5 +1,6 @@
 """What each benchmark trains, on which batches and how. `library` is `plait` or `torch`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -45,6 +46,14 @@ class Workload:
     def reads_images(self) -> bool:
         """True if the inputs have a channels-last form."""
         return len(self.input_shape) == 4
+
+    def state_mib(self, model: Any) -> float:
+        """What the float32 weights, their gradients and the optimizer's moments take."""
+        copies = 4 if self.make_optimizer is adamw else 3
+        sizes = (
+            math.prod(p.shape) * (copies if p.requires_grad else 1) for p in model.parameters()
+        )
+        return 4 * sum(sizes) / 2**20
 
     def make_batches(self, library: Any, device: str) -> list[tuple[Any, Any]]:
         """Pairs of inputs and labels."""

@@ -8,6 +8,9 @@ os.environ["PLAIT_TESTING"] = "1"
 
 import plait
 
+if "PLAIT_TEST_THREADS" in os.environ:
+    plait._C.testing.pretend_processors(int(os.environ["PLAIT_TEST_THREADS"]))
+
 
 @pytest.fixture(autouse=True)
 def _same_start():

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "backend/cpu/threads.h"
 #include "backend/cuda_backend.h"
 #include "bindings/binding.h"
 #include "engine/engine.h"
@@ -38,6 +39,7 @@ py::list describe_operators() {
         py::dict("name"_a = op->name, "is_view"_a = op->is_view(),
                  "is_formula"_a = op->as_formula != nullptr,
                  "widens_halves"_a = op->kernel_on(DeviceType::kCpu).widens_halves,
+                 "takes_bfloat16"_a = op->kernel_on(DeviceType::kCpu).takes_bfloat16,
                  "has_cuda_kernel"_a = op->kernel_on(DeviceType::kCuda).run != nullptr,
                  "is_composed"_a = op->composed != nullptr,
                  "autocast"_a = kAutocastNames.at(static_cast<std::size_t>(op->autocast))));
@@ -52,6 +54,9 @@ const Binding kBinding([](Modules& modules) {
              "How often this thread has invoked each operator since it first asked.");
   module.def("describe_operators", describe_operators,
              "A dict for each registered operator. It needs a build with CUDA, but no GPU.");
+  module.def("pretend_processors", cpu::pretend_processors,
+             "Uses this many threads whatever the machine has, or with 0 its own number again.",
+             "count"_a, "in_turn"_a = false);
   module.def(
       "switch_engine",
       [](bool serial) {

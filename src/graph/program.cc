@@ -34,6 +34,15 @@ const Fusions& Instruction::fusions() const {
   return variation < 0 && !is_removed ? kernel().fusions : kNone;
 }
 
+bool Instruction::may_mix_dtypes() const {
+  return fusions().may_mix_dtypes == nullptr || fusions().may_mix_dtypes(unbound_call());
+}
+
+bool Instruction::can_store_as(DType dtype) const {
+  return fusions().stores_as != nullptr && fusions().stores_as(outputs[0].dtype, dtype) &&
+         may_mix_dtypes();
+}
+
 KernelCall Instruction::unbound_call() const {
   KernelCall call = {.inputs = {}, .outputs = {}, .attributes = attributes, .draw = {}};
   for (const View& input : inputs) call.inputs.push_back(input.unbound_buffer());

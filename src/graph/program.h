@@ -88,6 +88,9 @@ struct Instruction {
   [[nodiscard]] const DeviceKernel& kernel() const;
   /// What passes may move into it.
   [[nodiscard]] const Fusions& fusions() const;
+  [[nodiscard]] bool may_mix_dtypes() const;
+  /// Whether its kernel can write the first output in this dtype instead.
+  [[nodiscard]] bool can_store_as(DType dtype) const;
   [[nodiscard]] bool is_fixed_call_of(const Operator& other) const {
     return op == &other && variation < 0;
   }

@@ -20,10 +20,9 @@ namespace {
 bool is_half_tensor(const Tensor& x) { return x.defined() && is_half(x.impl().dtype); }
 
 bool must_widen(const DeviceKernel& kernel, Inputs inputs) {
-  if (!kernel.widens_halves || std::ranges::none_of(inputs, is_half_tensor)) return false;
-  const auto is_bfloat16 = [](const Tensor& x) { return !x.defined() || x.dtype() == bfloat16; };
-  return kernel.takes_bfloat16 == nullptr || !std::ranges::all_of(inputs, is_bfloat16) ||
-         !kernel.takes_bfloat16();
+  return kernel.widens_halves && std::ranges::any_of(inputs, [&](const Tensor& x) {
+           return is_half_tensor(x) && !(kernel.takes_bfloat16 && x.dtype() == bfloat16);
+         });
 }
 
 }  // namespace

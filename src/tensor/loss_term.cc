@@ -200,11 +200,11 @@ Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b) {
 
 void after_selection(const Tensor& part, const Tensor& x, int axis) {
   const Batch* batch = provenance(x).divided_batch();
-  if (batch == nullptr) return;
+  if (batch == nullptr || axis != 0) return;
   // A time-major view can have as many steps as samples.
   const bool is_time_major =
       x.ndim() > 1 && x.shape(1) == x.shape(0) && x.strides()[0] < x.strides()[1];
-  if (axis == 0 && !is_time_major && x.shape(0) == batch->samples &&
+  if (!is_time_major && x.shape(0) == batch->samples &&
       (part.ndim() < x.ndim() || part.shape(0) != batch->samples))
     provenance(part).is_part = true;
 }

@@ -22,12 +22,17 @@ def normalized_convolution(a, b, training):
     return F.batch_norm(convolved, *statistics, a[0], b[1], training=training, eps=0.1)[0]
 
 
+def adapted_layer(a, b):
+    rows = plait.concat([a, b, plait.sin(a), -b])
+    return plait.tanh(F.linear(rows, b, a[0]) + 0.3 * (rows @ a[:, :2]) @ b[:2])[::4]
+
+
 def tracked_steps(choices, pool):
     """Arithmetic that invites fusion and merging, with views and writes that autograd follows."""
     for _ in range(25):
         a, b = choices.choice(pool), choices.choice(pool)
         row = choices.randrange(len(a))
-        kind = choices.randrange(19)
+        kind = choices.randrange(20)
         if kind == 0:
             made = a * 1
             made[row] = b[:, row]
@@ -59,6 +64,7 @@ def tracked_steps(choices, pool):
                     ..., 0
                 ],
                 lambda a, b: a + F.layer_norm(a, (5,), b[0], eps=0.1),
+                adapted_layer,
             ][kind - 3](a, b)
         pool.append(made)
     return sum(each.mean() for each in choices.sample(pool, 4)) + (pool[0] * pool[-1]).mean()

@@ -111,7 +111,8 @@ def test_a_varying_number_gives_the_bits_of_a_constant_one():
     x, w = plait.randn((33, 17)), plait.randn((9, 17))
 
     def apply(rate):
-        return (F.gelu(F.linear(x * rate, w) / (rate + 1)) + rate).sum(axis=1)
+        mixed = F.linear(x * rate, w) + (2 * rate) * F.linear(x * x, w)
+        return (F.gelu(mixed / (rate + 1)) + rate).sum(axis=1)
 
     varying = plait.compile(apply)
     for rate in (0.1, 0.2, 0.3):

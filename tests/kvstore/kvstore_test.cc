@@ -55,12 +55,13 @@ TEST(EngineControl, RanksAgreeAndThenDisagree) {
     EXPECT_EQ(control->fetch("3"), "9");
     for (int turn = 0; turn < 200; ++turn) {
       const bool fails = turn % 7 == 0;
-      EXPECT_EQ(control->agree(
-                    "step", fails && rank == 2 ? std::optional<std::string>("bad") : std::nullopt),
-                fails ? std::optional<std::string>("on rank 2: bad") : std::nullopt);
+      EXPECT_EQ(
+          control->agree("step",
+                         fails && rank == 2 ? std::optional<std::string>("bad") : std::nullopt, {}),
+          fails ? std::optional<std::string>("on rank 2: bad") : std::nullopt);
       control->finish();
     }
-    EXPECT_THAT([&] { control->agree(rank == 1 ? "this" : "that", {}); },
+    EXPECT_THAT([&] { control->agree(rank == 1 ? "this" : "that", {}, {}); },
                 ThrowsMessage<Error>(HasSubstr("rank 1 is at this")));
   };
   std::vector<std::future<void>> ranks(kRanks);

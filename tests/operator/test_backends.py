@@ -45,5 +45,6 @@ def test_the_table_has_every_operator_and_is_right_about_it(operators):
         _, _, autocast, cpu, cuda = (
             rows.get(name, elementwise) if each["is_formula"] else rows[name]
         )
-        described = autocast, cpu.endswith("†"), described_cuda(cuda)
-        assert described == (each["autocast"], each["widens_halves"], actual_cuda(each)), name
+        described = autocast, cpu[-1] if cpu[-1] in "†‡" else "", described_cuda(cuda)
+        mark = "‡" if each["takes_bfloat16"] else "†" if each["widens_halves"] else ""
+        assert described == (each["autocast"], mark, actual_cuda(each)), name

@@ -96,5 +96,6 @@ def test_every_operator_has_a_case():
             trial.call(trial.inputs, "cpu", trial.dtype)
     after = plait._C.testing.operator_calls()
     # A user's CUDA source cannot run here, and tests/cuda/test_kernel.py covers that operator. Only
-    # the passes of `compile` call "elementwise".
-    assert [name for name in after if after[name] == before[name]] == ["cuda_kernel", "elementwise"]
+    # the passes of `compile` call the next two, and test_attention.py covers the draws.
+    elsewhere = {"cuda_kernel", "elementwise", "product_sum", "take_draw", "dropout_mask_of_draw"}
+    assert {name for name in after if after[name] == before[name]} == elsewhere

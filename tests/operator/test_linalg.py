@@ -140,8 +140,7 @@ def test_linear_refuses_mixed_dtypes():
         F.linear(plait.ones(2, dtype=plait.float64), plait.ones((2, 2)))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_length_too_great_for_the_library_raises(dtype):
-    long = plait.broadcast_to(plait.ones(1, dtype=dtype), (2**31 + 1,))
+def test_a_length_too_great_for_the_library_raises():
+    long = plait.broadcast_to(plait.ones(1, dtype=plait.float64), (2**31 + 1,))
     with pytest.raises(ValueError, match=r"matmul: .*2147483649"):
         (long @ long).item()

@@ -42,16 +42,29 @@ struct Fusions {
   bool (*writes_layout)(const Buffer& output) = nullptr;
   /// Whether it can store its first output in another dtype than its shape rule gave.
   bool (*stores_as)(DType inferred, DType stored) = nullptr;
+  /// A bfloat16 input that it can take in float32, and round as it reads it, or -1.
+  int rounded_input = -1;
+  /// The calls that may use those two. Null allows all.
+  bool (*may_mix_dtypes)(const KernelCall& call) = nullptr;
+  /// It multiplies its first input by its second, or by that one's transpose, and adds its optional
+  /// third to each row. A sum of such products may become one call.
+  enum class Product : std::uint8_t { kNone, kPlain, kTransposed } product = Product::kNone;
   /// It can read its first input in 16 bits where its shape rule wants float32.
   bool reads_halves = false;
   /// An optional input that it adds to its first output, or -1.
   int addend_input = -1;
   /// The attributes with which it applies a ReLU to its first output.
   Attributes (*with_relu)(const Attributes& attributes) = nullptr;
+  Attributes (*with_relu6)(const Attributes& attributes) = nullptr;
   /// An optional input that holds a ReLU's result, or -1. The first input, a gradient, then counts
   /// only where that result is above 0.
   int relu_result_input = -1;
 };
+
+/// A `stores_as` for a kernel that sums in float32, which is how weights want their gradients.
+inline bool stores_unrounded(DType inferred, DType stored) {
+  return is_half(inferred) && stored == float32;
+}
 
 /// How one type of device runs an operator.
 struct DeviceKernel {
@@ -64,8 +77,8 @@ struct DeviceKernel {
   Kernel check_indices = nullptr;
   /// It has no 16-bit floats, so `invoke` converts them to float32 and back.
   bool widens_halves = false;
-  /// If this returns true, it gets inputs that are all bfloat16 as they are, even so.
-  bool (*takes_bfloat16)() = nullptr;
+  /// Even so, it gets bfloat16 as it is, unless another input is float16.
+  bool takes_bfloat16 = false;
   /// The most that it holds from its device's pool at once, for the memory forecast. It must not
   /// use the call's addresses. A kernel that takes little needs none.
   std::int64_t (*workspace)(const KernelCall& call, Device device) = nullptr;

@@ -5,6 +5,8 @@
 
 #include "backend/cpu/threads.h"
 #include "plait/extension/buffer.h"
+#include "plait/extension/element.h"
+#include "plait/extension/layout.h"
 
 /// Per-column values for kernels that see their input as a matrix.
 namespace plait::cpu {
@@ -15,14 +17,16 @@ template <class T>
 class ScratchRows {
  public:
   ScratchRows(std::int64_t rows, std::int64_t columns)
-      : rows_(rows), stride_(padded(columns)), memory_(bytes_for(rows, columns)) {}
+      : stride_(padded(columns)), memory_(bytes_for(rows, columns)) {}
 
   static std::int64_t bytes_for(std::int64_t rows, std::int64_t columns) {
     return rows * padded(columns) * static_cast<std::int64_t>(sizeof(T));
   }
 
   T* operator[](std::int64_t row) const { return memory_.data<T>() + row * stride_; }
-  void clear() const { std::fill_n(memory_.data<T>(), rows_ * stride_, T{0}); }
+  void clear(std::int64_t first, std::int64_t count) const {
+    std::fill_n((*this)[first], count * stride_, T{0});
+  }
 
  private:
   static std::int64_t padded(std::int64_t columns) {
@@ -30,16 +34,22 @@ class ScratchRows {
     return ceil_div(columns, kPadding) * kPadding;
   }
 
-  std::int64_t rows_;
   std::int64_t stride_;
   Scratch memory_;
 };
 
-/// The elements of an optional operand or, without it, `columns` times `fallback` in `spare`.
+/// The elements of an optional operand as `T`s. `spare` gets them if they need converting, or
+/// `columns` times `fallback` if there are none.
 template <class T>
 const T* values_or(const Buffer& operand, T fallback, T* spare, std::int64_t columns) {
-  if (operand.present()) return operand.data<T>();
-  std::fill_n(spare, columns, fallback);
+  if (!operand.present()) {
+    std::fill_n(spare, columns, fallback);
+  } else if (operand.dtype == bfloat16) {
+    std::transform(operand.data<BFloat16>(), operand.data<BFloat16>() + columns, spare,
+                   convert<T, BFloat16>);
+  } else {
+    return operand.data<T>();
+  }
   return spare;
 }
 
@@ -69,43 +79,40 @@ class ColumnSums {
       : rows_(rows),
         columns_(columns),
         parts_(parts_for(rows, columns, cost)),
-        totals_(2 * parts_, columns) {}
-
-  /// The most scratch memory that it takes.
-  static std::int64_t workspace(std::int64_t rows, std::int64_t columns, std::int64_t cost) {
-    using engine::MemoryPool;
-    const std::int64_t parts = parts_for(rows, columns, cost);
-    return MemoryPool::capacity_for(ScratchRows<double>::bytes_for(2 * parts, columns)) +
-           parts * MemoryPool::capacity_for(ScratchRows<T>::bytes_for(3, columns));
-  }
+        totals_(2 * parts_, columns),
+        block_sums_(3 * parts_, columns) {}
 
   /// `add_block(block)` adds a `RowBlock` to its sums, which start at zero. `merge(block, totals)`
   /// then adds those to a `RowPair<double>`.
   template <class AddBlock, class Merge>
   void run(const AddBlock& add_block, const Merge& merge) const {
-    totals_.clear();
     parallel_for(parts_, 1, [&](std::int64_t first_part, std::int64_t last_part) {
-      const ScratchRows<T> memory(3, columns_);
       for (std::int64_t part = first_part; part < last_part; ++part) {
+        totals_.clear(2 * part, 2);
         const std::int64_t last_row = rows_ * (part + 1) / parts_;
         for (std::int64_t row = rows_ * part / parts_; row < last_row; row += kBlockRows) {
           const RowBlock<T> block = {.begin = row,
                                      .end = std::min(row + kBlockRows, last_row),
-                                     .sums = {memory[0], memory[1]},
-                                     .spare = memory[2]};
-          memory.clear();
+                                     .sums = {block_sums_[3 * part], block_sums_[3 * part + 1]},
+                                     .spare = block_sums_[3 * part + 2]};
+          block_sums_.clear(3 * part, 3);
           add_block(block);
           merge(block, totals_of(part));
         }
       }
     });
-    for (std::int64_t part = 1; part < parts_; ++part) add(totals_of(part), totals_of(0));
+    if (parts_ == 1) return;
+    parallel_for(columns_, grain_for(16 * parts_), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t part = 1; part < parts_; ++part)
+        add(totals_of(part), totals_of(0), begin, end);
+    });
   }
 
   template <class AddBlock>
   void run(const AddBlock& add_block) const {
-    run(add_block,
-        [this](const RowBlock<T>& block, RowPair<double> totals) { add(block.sums, totals); });
+    run(add_block, [this](const RowBlock<T>& block, RowPair<double> totals) {
+      add(block.sums, totals, 0, columns_);
+    });
   }
 
   [[nodiscard]] double first(std::int64_t column) const { return totals_[0][column]; }
@@ -123,8 +130,9 @@ class ColumnSums {
   }
 
   template <class Addend>
-  void add(RowPair<Addend> sums, RowPair<double> totals) const {
-    for (std::int64_t column = 0; column < columns_; ++column) {
+  void add(RowPair<Addend> sums, RowPair<double> totals, std::int64_t begin,
+           std::int64_t end) const {
+    for (std::int64_t column = begin; column < end; ++column) {
       totals.first[column] += sums.first[column];
       totals.second[column] += sums.second[column];
     }
@@ -134,6 +142,7 @@ class ColumnSums {
   std::int64_t columns_;
   std::int64_t parts_;
   ScratchRows<double> totals_;
+  ScratchRows<T> block_sums_;
 };
 
 }  // namespace plait::cpu

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/openmp_team.h"
 #include "backend/cpu/platform.h"
+#include "backend/cpu/processor.h"
 #include "backend/cpu/threads.h"
 #include "core/fail.h"
 

@@ -141,10 +141,13 @@ class TileRunner {
   }
 
   void load(Array& array, std::int64_t count, bool in_place) {
+    // The next row of a part of a matrix, or else what the hardware would fetch too late.
+    const std::int64_t bytes = itemsize(array.dtype);
+    const std::byte* ahead = array.address() + (pitch_ != 0 ? pitch_ : 2 * kTile) * bytes;
+    for (std::int64_t i = 0; array.inner_stride == 1 && i < count * bytes; i += kCacheLineBytes)
+      __builtin_prefetch(ahead + i);
     if (in_place && array.is_plain) {
-      const T* elements = values_[array.value] = take_in_place(array, count);
-      for (std::int64_t i = 0; pitch_ != 0 && i < count; i += kCacheLineBytes / sizeof(T))
-        __builtin_prefetch(elements + pitch_ + i);
+      values_[array.value] = take_in_place(array, count);
       return;
     }
     T* target = tile(array.value);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -71,7 +70,7 @@ dnnl::primitive_desc describe(const PlanKey& key, const Plan& plan, const Layout
 
 Plan make_plan(const PlanKey& key) {
   using Type = dnnl::memory::data_type;
-  const Type type = key.dtype == bfloat16 ? Type::bf16 : Type::f32;
+  const Type type = type_of(key.dtype);
   const Type weight_type = key.pass == Pass::kWeightGradient ? Type::f32 : type;
   const auto& [batch, groups, in_channels, out_channels, rows, columns] = key.geometry;
   dnnl::memory::dims weight_sizes = {out_channels, in_channels, rows.kernel, columns.kernel};
@@ -85,7 +84,7 @@ Plan make_plan(const PlanKey& key) {
 
   const dnnl::primitive_desc description =
       describe(key, plan, {weight_sizes, weight_type, Tag::any});
-  if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return plan;
+  if (!is_tuned(description)) return plan;
   plan.convolution = Primitive(description);
   const bool unpacks = key.pass == Pass::kWeightGradient;
   plan.packed_weight = unpacks ? description.diff_weights_desc(0) : description.weights_desc(0);

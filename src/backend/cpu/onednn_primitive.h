@@ -4,10 +4,12 @@
 #include <map>
 #include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <string_view>
 #include <unordered_map>
 
 #include "backend/cpu/threads.h"
 #include "core/process_mutex.h"
+#include "plait/dtype.h"
 
 /// Making, keeping and running oneDNN's primitives, in version 2.6 or 3.x.
 namespace plait::cpu::onednn {
@@ -21,6 +23,15 @@ inline const dnnl::engine& cpu_engine() {
 
 inline dnnl::memory wrap(const Layout& layout, const void* data) {
   return {layout, cpu_engine(), const_cast<void*>(data)};
+}
+
+inline dnnl::memory::data_type type_of(DType dtype) {
+  return dtype == bfloat16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+/// False if oneDNN has nothing for it, or only its reference loops.
+inline bool is_tuned(const dnnl::primitive_desc_base& description) {
+  return description && !std::string_view(description.impl_info_str()).starts_with("ref");
 }
 
 /// With scratch memory from the caller, several threads may run one primitive at once.

@@ -4,12 +4,11 @@
 #include <hwy/highway.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <sched.h>
-#include <strings.h>
 
-#include <cstdlib>
 #include <fstream>
 
 #include "backend/cpu/cpu_quota.h"
+#include "backend/cpu/processor.h"
 #include "core/fail.h"
 #include "core/listing.h"
 
@@ -53,19 +52,6 @@ std::vector<Finding> describe_platform() {
       {.subject = "Processor",
        .text = fmt::format("{}; vector code, best first: {}", processor_name(), vector_targets())},
   };
-}
-
-void limit_vector_code() {
-  const char* setting = std::getenv("PLAIT_SIMD");
-  if (setting == nullptr || *setting == '\0') return;
-  // Better targets have lower bits.
-  if (strcasecmp(setting, "avx2") == 0) {
-    hwy::DisableTargets(HWY_AVX2 - 1);
-  } else if (strcasecmp(setting, "none") == 0) {
-    hwy::DisableTargets(HWY_EMU128 - 1);
-  } else {
-    fail(ErrorKind::kValue, "PLAIT_SIMD is '{}', but must be 'avx2' or 'none'", setting);
-  }
 }
 
 std::string describe_thread_limits() {

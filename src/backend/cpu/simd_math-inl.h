@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <iterator>
 #include <numbers>
 #include <type_traits>
 
@@ -34,7 +35,9 @@ HWY_INLINE hn::Vec<D> load_first(D d, const T* from, std::int64_t count, hn::TFr
 #if HWY_MEM_OPS_MIGHT_FAULT
   HWY_ALIGN T lanes[hn::MaxLanes(D())];
   hn::Store(hn::Set(d, fill), d, lanes);
-  std::memcpy(lanes, from, count * sizeof(T));
+  for (std::int64_t i = 0; i < std::ssize(lanes); ++i) {
+    if (i < count) lanes[i] = from[i];
+  }
   return hn::Load(d, lanes);
 #else
   const auto wanted = hn::FirstN(d, count);

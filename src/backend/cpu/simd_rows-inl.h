@@ -18,7 +18,7 @@
 #include <cstring>
 #include <limits>
 
-#include "backend/cpu/simd_math-inl.h"
+#include "backend/cpu/simd_storage-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::HWY_NAMESPACE {
@@ -39,6 +39,46 @@ HWY_INLINE Vector<T> splat(T value) {
   return hn::Set(hn::ScalableTag<T>(), value);
 }
 
+/// A pointer to elements that are computed as `T`. Those of float may be stored as bfloat16. The
+/// test for that costs less than a copy of each loop for each mix of dtypes would.
+template <class T>
+class Values {
+ public:
+  Values() = default;
+  Values(const T* first) : address_(reinterpret_cast<std::byte*>(const_cast<T*>(first))) {}
+  Values(cpu::AnyPointer first) : address_(first.address), is_narrow_(first.dtype == bfloat16) {}
+  Values(const Buffer& x) : Values(cpu::AnyPointer(x)) {}
+
+  [[nodiscard]] bool is_narrow() const { return std::is_same_v<T, float> && is_narrow_; }
+  [[nodiscard]] bool present() const { return address_ != nullptr; }
+  [[nodiscard]] T* wide() const { return reinterpret_cast<T*>(address_); }
+  [[nodiscard]] BFloat16* narrow() const { return reinterpret_cast<BFloat16*>(address_); }
+
+  /// An absent one stays so.
+  Values operator+(std::int64_t count) const {
+    Values moved = *this;
+    if (present())
+      moved.address_ +=
+          count * static_cast<std::int64_t>(is_narrow() ? sizeof(BFloat16) : sizeof(T));
+    return moved;
+  }
+  T operator[](std::int64_t i) const { return is_narrow() ? narrow()[i].widen() : wide()[i]; }
+  void set(std::int64_t i, T value) const {
+    is_narrow() ? static_cast<void>(narrow()[i] = convert<BFloat16>(value))
+                : static_cast<void>(wide()[i] = value);
+  }
+
+ private:
+  std::byte* address_ = nullptr;
+  bool is_narrow_ = false;
+};
+
+/// Calls `body.template operator()<T>()` with the type in which `dtype`, not float16, is computed.
+template <class Body>
+void visit_computed(DType dtype, const Body& body) {
+  visit_float(dtype == bfloat16 ? float32 : dtype, body);
+}
+
 /// A vector's worth of elements, at one offset in any number of rows.
 template <class T>
 struct Whole {
@@ -49,6 +89,15 @@ struct Whole {
   }
   HWY_INLINE void store(Vector<T> values, T* row) const {
     hn::StoreU(values, hn::ScalableTag<T>(), row + offset);
+  }
+
+  HWY_INLINE Vector<T> load(Values<T> row, T /*fill*/ = 0) const {
+    if (!row.is_narrow()) return load(row.wide());
+    return load_widened(hn::ScalableTag<T>(), row.narrow() + offset, lane_count<T>());
+  }
+  HWY_INLINE void store(Vector<T> values, Values<T> row) const {
+    if (!row.is_narrow()) return store(values, row.wide());
+    store_narrowed(values, hn::ScalableTag<T>(), row.narrow() + offset, lane_count<T>());
   }
 };
 
@@ -88,6 +137,17 @@ struct Partial {
 #else
     store_first(values, hn::ScalableTag<T>(), row + offset, count);
 #endif
+  }
+
+  HWY_INLINE Vector<T> load(Values<T> row, T fill = 0) const {
+    const hn::ScalableTag<T> d;
+    if (!row.is_narrow()) return load(row.wide(), fill);
+    return hn::IfThenElse(hn::FirstN(d, std::min(count, lane_count<T>())),
+                          load_widened(d, row.narrow() + offset, count), splat(fill));
+  }
+  HWY_INLINE void store(Vector<T> values, Values<T> row) const {
+    if (!row.is_narrow()) return store(values, row.wide());
+    store_narrowed(values, hn::ScalableTag<T>(), row.narrow() + offset, count);
   }
 };
 
@@ -138,7 +198,7 @@ HWY_INLINE double sum_terms(std::int64_t length, const Term& term) {
 
 /// The greatest element, or -inf if there is none. It may overlook NaN.
 template <class T>
-HWY_INLINE T row_max(const T* row, std::int64_t length) {
+HWY_INLINE T row_max(Values<T> row, std::int64_t length) {
   const std::int64_t lanes = lane_count<T>();
   auto even = splat(kMinusInfinity<T>);
   auto odd = even;

@@ -4,23 +4,32 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <charconv>
 #include <cstdlib>
 #include <exception>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "backend/cpu/cpu_quota.h"
 #include "backend/cpu/openmp_team.h"
+#include "backend/device_context.h"
 #include "core/fail.h"
+#include "engine/profiler.h"
+#include "plait/extension/layout.h"
 #include "plait/runtime.h"
 
 namespace plait {
 namespace {
 
+std::atomic<int> pretended_processors = 0;
+std::atomic<bool> takes_turns = false;
+
 int available_threads() {
+  if (pretended_processors > 0) return pretended_processors;
   const int affinity = omp_get_num_procs();
   const int limit = omp_get_max_active_levels() == 0 ? 1 : omp_get_thread_limit();
   return std::min({affinity, cpu::cgroup_cpu_quota().value_or(affinity), limit});
@@ -72,6 +81,12 @@ void set_num_threads(std::int64_t count) {
 
 namespace cpu {
 
+void pretend_processors(int count, bool in_turn) {
+  pretended_processors = count;
+  takes_turns = in_turn;
+  set_num_threads(available_threads());
+}
+
 // The caller's limits apply here too, so that a result is the same whichever thread computes it.
 ThreadShare claim_threads(int index) {
   const std::uint64_t bit = std::uint64_t{1} << index;
@@ -107,6 +122,16 @@ void parallel_for(std::int64_t count, std::int64_t grain,
     body(0, count);
     return;
   }
+  if (takes_turns) [[unlikely]] {
+    const KernelScope single_threaded(1, pool);
+    const engine::Stream& stream = context_of(Device()).compute_stream;
+    const engine::Timed all("parallel region", stream);
+    for (int part = 0; part < parts; ++part) {
+      const engine::Timed own("parallel part", stream);
+      body(count * part / parts, count * (part + 1) / parts);
+    }
+    return;
+  }
   std::vector<std::exception_ptr> errors(parts);
   // The whole team joins even if some get no part: OpenMP ends the threads that a smaller team
   // leaves out, and would have to start them again.
@@ -122,6 +147,33 @@ void parallel_for(std::int64_t count, std::int64_t grain,
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+}
+
+namespace {
+
+constexpr std::int64_t kStackBytes = 48 << 10;
+constexpr std::int64_t kLineBytes = 64;
+
+}  // namespace
+
+void for_each_task(std::int64_t tasks, std::int64_t bytes,
+                   FunctionRef<void(std::int64_t, std::byte*)> body) {
+  const std::int64_t parts = std::min<std::int64_t>(tasks, thread_count());
+  const std::int64_t pitch = ceil_div(bytes, kLineBytes) * kLineBytes;
+  std::optional<Scratch> memory;
+  if (bytes > kStackBytes) memory.emplace(parts * pitch);
+  parallel_for(parts, 1, [&](std::int64_t part, std::int64_t end) {
+    alignas(kLineBytes) std::array<std::byte, kStackBytes> stack;
+    std::byte* own = memory ? memory->data<std::byte>() + part * pitch : stack.data();
+    for (std::int64_t task = tasks * part / parts; task < tasks * end / parts; ++task)
+      body(task, own);
+  });
+}
+
+std::int64_t task_workspace(std::int64_t tasks, std::int64_t bytes) {
+  if (bytes <= kStackBytes) return 0;
+  return Scratch::footprint(std::min<std::int64_t>(tasks, thread_count()) *
+                            ceil_div(bytes, kLineBytes) * kLineBytes);
 }
 
 Scratch::Scratch(std::int64_t bytes) : pool_(*scratch_pool), block_(pool_.allocate(bytes)) {

@@ -16,6 +16,10 @@ struct ThreadShare {
 /// Counts `cpu:index` as in use, and returns its share. It depends on program order alone.
 ThreadShare claim_threads(int index);
 
+/// For tests: uses this many threads whatever the machine has, or with 0 its own number again. With
+/// `in_turn`, one thread runs the parts of each `parallel_for`, and a profile shows their times.
+void pretend_processors(int count, bool in_turn);
+
 /// Gives the kernel that runs on this thread its threads and its scratch memory.
 class KernelScope {
  public:
@@ -38,6 +42,11 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
+  /// What one of this size takes from the pool.
+  static std::int64_t footprint(std::int64_t bytes) {
+    return engine::MemoryPool::capacity_for(bytes);
+  }
+
   template <class T>
   [[nodiscard]] T* data() const {
     return static_cast<T*>(block_.data);
@@ -47,5 +56,13 @@ class Scratch {
   engine::MemoryPool& pool_;
   engine::Block block_;
 };
+
+/// Calls `body(task, memory)` for each of `tasks` tasks, in parallel. `memory` is the thread's own
+/// `bytes` of scratch, aligned to 64. The threads' memory is one block, so that they do not queue
+/// for the pool, and its peak does not depend on their timing.
+void for_each_task(std::int64_t tasks, std::int64_t bytes,
+                   FunctionRef<void(std::int64_t, std::byte*)> body);
+/// What that takes from the pool.
+std::int64_t task_workspace(std::int64_t tasks, std::int64_t bytes);
 
 }  // namespace plait::cpu

@@ -12,7 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backend/cpu/simd_math-inl.h"
+#include "backend/cpu/simd_storage-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::HWY_NAMESPACE {
@@ -208,13 +208,21 @@ void apply(const T* a, const T* b, const T* c, T* out, std::int64_t count) {
   }
 }
 
-// The compiler vectorises the contiguous branches for each target.
+// The compiler vectorises the contiguous branches for each target, but does these two badly.
+template <class T, class Stored>
+constexpr bool kIsByHand = std::is_same_v<T, float> && (std::is_same_v<Stored, Bool> || std::is_same_v<Stored, BFloat16>);
 
 template <class T, class Stored>
 void load(const void* from, std::int64_t stride, T* HWY_RESTRICT to, std::int64_t count) {
   const auto* source = static_cast<const Stored*>(from);
   if (stride == 1) {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = convert<T>(source[i]);
+    std::int64_t i = 0;
+    if constexpr (kIsByHand<T, Stored>) {
+      const hn::ScalableTag<float> d;
+      const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+      for (; i + lanes <= count; i += lanes) hn::StoreU(load_widened(d, source + i, lanes), d, to + i);
+    }
+    for (; i < count; ++i) to[i] = convert<T>(source[i]);
   } else if (stride == 0) {
     const T value = convert<T>(*source);
     for (std::int64_t i = 0; i < count; ++i) to[i] = value;
@@ -227,9 +235,30 @@ template <class T, class Stored>
 void store(const T* from, void* to, std::int64_t stride, std::int64_t count) {
   auto* target = static_cast<Stored*>(to);
   if (stride == 1) {
-    for (std::int64_t i = 0; i < count; ++i) target[i] = convert<Stored>(from[i]);
+    std::int64_t i = 0;
+    if constexpr (kIsByHand<T, Stored>) {
+      const hn::ScalableTag<float> d;
+      const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+      for (; i + lanes <= count; i += lanes) store_narrowed(hn::LoadU(d, from + i), d, target + i, lanes);
+    }
+    for (; i < count; ++i) target[i] = convert<Stored>(from[i]);
   } else {
     for (std::int64_t i = 0; i < count; ++i) target[i * stride] = convert<Stored>(from[i]);
+  }
+}
+
+template <class T, class Stored>
+void add_rows(const void* from, std::int64_t row_stride, std::int64_t rows, T* HWY_RESTRICT totals,
+              std::int64_t count) {
+  const auto* row = static_cast<const Stored*>(from);
+  for (; rows >= 4; rows -= 4, row += 4 * row_stride) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto at = [&](std::int64_t below) { return convert<T>(row[below * row_stride + i]); };
+      totals[i] = totals[i] + at(0) + at(1) + at(2) + at(3);
+    }
+  }
+  for (; rows > 0; --rows, row += row_stride) {
+    for (std::int64_t i = 0; i < count; ++i) totals[i] += convert<T>(row[i]);
   }
 }
 
@@ -252,6 +281,8 @@ void fill(cpu::TileLoops<T>& loops, std::index_sequence<kPrimitives...> /*unused
     visit_dtype(dtype, [&]<class Stored>() {
       loops.load[static_cast<std::size_t>(dtype)] = load<T, Stored>;
       loops.store[static_cast<std::size_t>(dtype)] = store<T, Stored>;
+      if constexpr (std::is_same_v<T, double>)
+        loops.add_rows[static_cast<std::size_t>(dtype)] = add_rows<T, Stored>;
     });
   }
 }

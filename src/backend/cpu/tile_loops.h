@@ -21,11 +21,17 @@ struct TileLoops {
   using Load = void (*)(const void* from, std::int64_t stride, T* to, std::int64_t count);
   using Store = void (*)(const T* from, void* to, std::int64_t stride, std::int64_t count);
 
+  /// Adds `rows` rows of `count` contiguous elements to `totals`, one row after another.
+  using AddRows = void (*)(const void* from, std::int64_t row_stride, std::int64_t rows, T* totals,
+                           std::int64_t count);
+
   /// Null for a primitive that the type does not have.
   std::array<Apply, expr::kPrimitiveCount> apply = {};
   /// By dtype.
   std::array<Load, kAllDTypes.size()> load = {};
   std::array<Store, kAllDTypes.size()> store = {};
+  /// Only for double.
+  std::array<AddRows, kAllDTypes.size()> add_rows = {};
 };
 
 /// For float, double and `std::int64_t`.

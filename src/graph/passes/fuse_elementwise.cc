@@ -102,14 +102,26 @@ class Fuser {
         usage_.inputs_change_between(source, uses.producer, place)) {
       return std::nullopt;
     }
-    // Nothing is computed twice, but converting again costs nothing.
     const auto is_formula = [&](int user) {
-      return FormulaCall::of(program_.instructions[user]).has_value();
+      const std::optional<FormulaCall> call = FormulaCall::of(program_.instructions[user]);
+      return call && (producer->is_copy() || call->target.numel() <= producer->target.numel());
     };
-    const bool pays = producer->is_copy() ? std::ranges::all_of(uses.users, is_formula)
-                                          : uses.users.size() == 1 &&
-                                                consumer.target.numel() <= producer->target.numel();
+    const bool pays =
+        (uses.users.size() == 1 || producer->is_copy() || is_cheap_to_repeat(*producer, uses)) &&
+        std::ranges::all_of(uses.users, is_formula);
     return pays ? producer : std::nullopt;
+  }
+
+  /// True for a short function of one array that is kept as long anyway, such as the activation of
+  /// a gate, which the backward pass needs too.
+  [[nodiscard]] bool is_cheap_to_repeat(const FormulaCall& producer,
+                                        const Usage::OfSlot& uses) const {
+    constexpr std::size_t kMostSteps = 4;
+    constexpr std::int64_t kCachedBytes = 1 << 18;
+    if (producer.arguments.size() != 1 || !producer.arguments[0].array.present()) return false;
+    const std::vector<int>& later = usage_[producer.arguments[0].array.slot].users;
+    return uses.users.size() == 2 && producer.formula->steps().size() <= kMostSteps &&
+           producer.target.bytes() >= kCachedBytes && later.back() >= uses.users.back();
   }
 
   Program& program_;

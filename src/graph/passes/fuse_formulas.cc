@@ -41,8 +41,7 @@ std::optional<FormulaCall> as_epilogue(const Program& program, const FormulaCall
     if (array.slot != slot) {
       epilogue.arguments.push_back(argument);
       operands.push_back(expr::Expr::argument(static_cast<int>(epilogue.arguments.size())));
-    } else if (array.dtype == call.target.dtype && array.lies_as(call.target) &&
-               program.covers_slot(array)) {
+    } else if (array.lies_as(call.target) && program.covers_slot(array)) {
       operands.push_back(expr::Expr::argument(0));
     } else {
       return std::nullopt;
@@ -73,7 +72,10 @@ void fuse_epilogues(Program& program) {
              (usage[slot].producer < place && !usage.changes_between(slot, place, reader_place));
     };
     if (!epilogue || !std::ranges::all_of(epilogue->arguments, is_ready)) continue;
+    if (epilogue->target.dtype != result.dtype && !instruction.can_store_as(epilogue->target.dtype))
+      continue;
     take_in(instruction, fused_kernel, *epilogue);
+    result.dtype = epilogue->target.dtype;
     result.slot = epilogue->target.slot;
     instruction.name = joined_name(instruction.name, reader.name);
     reader.is_removed = true;

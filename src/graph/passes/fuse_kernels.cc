@@ -23,6 +23,7 @@ class KernelFuser {
   void fuse_at(int place) {
     Instruction& instruction = program_.instructions[place];
     const Fusions& fusions = instruction.fusions();
+    if (fusions.rounded_input >= 0) read_before_rounding(instruction, place);
     if (fusions.stores_as != nullptr) absorb_cast(instruction);
     if (fusions.reads_halves) read_before_widening(instruction, place);
     if (fusions.addend_input >= 0) absorb_addition(instruction, place);
@@ -97,9 +98,28 @@ class KernelFuser {
 
   void absorb_cast(Instruction& instruction) const {
     const std::optional<Neighbour> cast = only_reader(instruction, kFirst, 1);
-    if (cast &&
-        instruction.fusions().stores_as(instruction.outputs[0].dtype, cast->call.target.dtype))
-      take_result(instruction, *cast);
+    if (cast && instruction.can_store_as(cast->call.target.dtype)) take_result(instruction, *cast);
+  }
+
+  /// A weight is then converted as it is packed, and has no 16-bit copy. One that many calls read
+  /// is better converted once.
+  void read_before_rounding(Instruction& instruction, int place) const {
+    constexpr std::size_t kMostReaders = 4;
+    View& input = instruction.inputs[instruction.fusions().rounded_input];
+    const Usage::OfSlot& uses = usage_[input.slot];
+    if (input.dtype != bfloat16 || instruction.inputs[0].dtype != bfloat16 ||
+        !usage_.is_value(input.slot) || uses.is_output || uses.users.size() > kMostReaders ||
+        !instruction.may_mix_dtypes())
+      return;
+    const std::optional<FormulaCall> cast = FormulaCall::of(program_.instructions[uses.producer]);
+    if (!cast || !cast->is_copy()) return;
+    const View& source = cast->arguments[0].array;
+    if (!source.present() || source.dtype != float32 || !source.lies_as(cast->target) ||
+        !program_.slots[source.slot].is_input ||
+        usage_.changes_between(source.slot, uses.producer, place))
+      return;
+    input = moved(input, source);
+    input.offset += source.offset;
   }
 
   void read_before_widening(Instruction& instruction, int place) const {
@@ -127,26 +147,38 @@ class KernelFuser {
   }
 
   void absorb_relu(Instruction& instruction, int place) {
-    const std::optional<Neighbour> relu = only_reader(instruction, maximum(kFirst, 0), 1);
+    const Fusions& fusions = instruction.fusions();
+    std::optional<Neighbour> relu = only_reader(instruction, maximum(kFirst, 0), 1);
+    const bool is_relu6 = !relu && fusions.with_relu6 != nullptr;
+    if (is_relu6)
+      relu = only_reader(instruction, select(kFirst <= 0, 0, select(kFirst >= 6, 6, kFirst)), 1);
     if (!relu || relu->call.target.dtype != instruction.outputs[0].dtype) return;
-    instruction.attributes = instruction.fusions().with_relu(instruction.attributes);
+    instruction.attributes =
+        (is_relu6 ? fusions.with_relu6 : fusions.with_relu)(instruction.attributes);
     take_result(instruction, *relu);
     relu_places_[instruction.outputs[0].slot] = place;
   }
 
   void absorb_relu_gradient(Instruction& instruction, int place) const {
-    const std::optional<Neighbour> mask =
+    const int result_input = instruction.fusions().relu_result_input;
+    std::optional<Neighbour> mask =
         private_source(instruction, place, select(kFirst <= 0, 0, kSecond), 2);
+    const bool is_relu6 = !mask && result_input < 0;
+    if (is_relu6)
+      mask = private_source(instruction, place,
+                            select(kFirst <= 0, 0, select(kFirst >= 6, 0, kSecond)), 2);
     const auto is_of_dtype = [&](const FormulaCall::Argument& argument) {
       return argument.array.dtype == instruction.inputs[0].dtype;
     };
     if (!mask || !std::ranges::all_of(mask->call.arguments, is_of_dtype)) return;
     const View& relu_output = mask->call.arguments[0].array;
-    if (const int index = instruction.fusions().relu_result_input; index >= 0) {
-      instruction.inputs[index] = moved(instruction.inputs[0], relu_output);
+    if (result_input >= 0) {
+      instruction.inputs[result_input] = moved(instruction.inputs[0], relu_output);
     } else if (const Instruction* forward = repeatable_forward(instruction, place, relu_output)) {
       auto attrs = instruction.attributes.as<BatchNormBackwardAttrs>();
       attrs.relu = true;
+      attrs.ceiling = forward->attributes.as<BatchNormAttrs>().ceiling;
+      if (is_relu6 == (attrs.ceiling == kNoCeiling)) return;
       instruction.attributes = attrs;
       instruction.inputs[NormalizationBackwardInput::kBias] =
           forward->inputs[BatchNormInput::kBias];
@@ -185,6 +217,7 @@ void fuse_kernels(Program& program) {
   KernelFuser fuser(program);
   for (int place = 0; place < std::ssize(program.instructions); ++place) fuser.fuse_at(place);
   sweep(program);
+  drop_dead(program);
 }
 
 }  // namespace plait::graph

@@ -25,6 +25,8 @@ void fold_batch_norm(Program& program);
 void choose_layouts(Program& program);
 /// Joins a kernel with the elementwise work around it, where it has a form that does both.
 void fuse_kernels(Program& program);
+/// Makes one call of matrix products that are scaled or added up.
+void sum_products(Program& program);
 void fuse_elementwise(Program& program);
 /// Moves a formula into the kernel, such as a matmul, whose result only it reads.
 void fuse_epilogues(Program& program);

@@ -7,6 +7,7 @@
 
 #include "core/element.h"
 #include "core/fail.h"
+#include "operator/random/random.h"
 #include "plait/autocast.h"
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
@@ -56,11 +57,12 @@ Tensor masked_scores(Inputs inputs, const AttentionAttrs& attrs) {
   return where(positions(3) <= expand_dims(positions(2), 1), scores, kHidden);
 }
 
-Tensor mix_values(Inputs inputs, const Tensor& scores, double dropout_p) {
+/// Without a `draw`, dropout takes the next one.
+Tensor mix_values(Inputs inputs, const Tensor& scores, double dropout_p, const Tensor& draw = {}) {
   const Tensor& value = inputs[In::kValue];
   const auto mix = [&](const Tensor& logits) {
     Tensor weights = nn::functional::softmax(logits, -1);
-    if (dropout_p > 0) weights = nn::functional::dropout(weights, dropout_p);
+    if (dropout_p > 0) weights = dropout_by(draw, weights, dropout_p);
     return matmul(weights, repeat_heads(value.astype(scores.dtype()), scores.shape(1)));
   };
   if (!inputs[In::kMask].defined() || scores.shape(3).matches(0)) {
@@ -72,8 +74,10 @@ Tensor mix_values(Inputs inputs, const Tensor& scores, double dropout_p) {
 }
 
 TensorList composed_attention(Inputs inputs, const Attributes& attributes) {
-  const Tensor scores = masked_scores(inputs, attributes.as<AttentionAttrs>());
-  return {mix_values(inputs, scores, 0), logsumexp(scores.detach(), -1)};
+  const auto& attrs = attributes.as<AttentionAttrs>();
+  const Tensor scores = masked_scores(inputs, attrs);
+  return {mix_values(inputs, scores, attrs.dropout_p, inputs[In::kDraw]),
+          logsumexp(scores.detach(), -1)};
 }
 
 void infer_attention(Inference& call) {
@@ -96,7 +100,8 @@ const Operator kAttentionBackward({
         },
     .cpu = {.run = cpu::attention_backward_kernel,
             .widens_halves = true,
-            .workspace = cpu::attention_workspace},
+            .takes_bfloat16 = true,
+            .workspace = cpu::attention_backward_workspace},
     // The scores again, and then four products for the gradients.
     .multiply_adds =
         [](std::span<const Shape> inputs, const Shape& /*result*/) {
@@ -105,11 +110,11 @@ const Operator kAttentionBackward({
 });
 
 TensorList attention_gradient(const GradientCall& call) {
-  const Outputs gradients =
-      invoke(kAttentionBackward,
-             {call.input(In::kQuery), call.input(In::kKey), call.input(In::kValue),
-              call.input(In::kMask), call.output(0), call.output(1), call.grad()},
-             call.attributes());
+  const Outputs gradients = invoke(
+      kAttentionBackward,
+      {call.input(In::kQuery), call.input(In::kKey), call.input(In::kValue), call.input(In::kMask),
+       call.input(In::kDraw), call.output(0), call.output(1), call.grad()},
+      call.attributes());
   return {gradients.begin(), gradients.end()};
 }
 
@@ -118,6 +123,7 @@ const Operator kAttention({
     .infer = infer_attention,
     .cpu = {.run = cpu::attention_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = true,
             .workspace = cpu::attention_workspace},
     .gradient = attention_gradient,
     .composed = composed_attention,
@@ -231,12 +237,15 @@ Tensor attend(const Operands& given, double dropout_p, bool is_causal, std::opti
       .scale = scale
                    ? *scale
                    : 1 / std::sqrt(std::max(static_cast<double>(query.shape(-1).value_or(1)), 1.0)),
-      .is_causal = is_causal};
+      .is_causal = is_causal,
+      .dropout_p = dropout_p};
   const Operands inputs = arranged(given, leading, enable_gqa);
   const bool mask_needs_gradient = mask.defined() && mask.requires_grad() && is_grad_enabled();
-  const Tensor result = dropout_p > 0 || mask_needs_gradient
-                            ? mix_values(inputs, masked_scores(inputs, attrs), dropout_p)
-                            : invoke(kAttention, inputs, attrs)[0];
+  const bool is_fused = !mask_needs_gradient && (dropout_p == 0 || can_take_draw(query));
+  const Tensor draw = is_fused && dropout_p > 0 ? take_draw(query.device()) : Tensor();
+  const Tensor result =
+      is_fused ? invoke(kAttention, {inputs[0], inputs[1], inputs[2], inputs[3], draw}, attrs)[0]
+               : mix_values(inputs, masked_scores(inputs, attrs), dropout_p);
   return result.shape() == shape ? result : result.reshape(shape);
 }
 
@@ -257,7 +266,8 @@ Tensor nn::functional::scaled_dot_product_attention(const Tensor& query, const T
       "query that may attend to nothing gives 0, with a gradient of 0.\n\n"
       "Dropout applies whenever `dropout_p` is above 0. `scale` is 1 / sqrt(E) by default. With "
       "`enable_gqa`, each key and value head serves a run of neighbouring query heads.\n\n"
-      "The (L, S) scores are never stored, unless there is dropout or the mask needs a gradient.",
+      "The (L, S) scores are never stored, unless the mask needs a gradient, or there is dropout "
+      "on a GPU.",
       query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
   try {
     Operands operands = {query, key, value, attn_mask};

@@ -12,13 +12,14 @@ struct AttentionAttrs {
   double scale;
   /// Query `i` attends to no key after the `i`th, whatever the two lengths and the mask are.
   bool is_causal;
+  double dropout_p = 0;
 
   bool operator==(const AttentionAttrs&) const = default;
 };
 
-/// The places of the inputs. The forward operator has the first four.
+/// The places of the inputs. The forward operator has the first five.
 struct AttentionInput {
-  enum : std::uint8_t { kQuery, kKey, kValue, kMask, kOutput, kLogSumExp, kOutputGradient };
+  enum : std::uint8_t { kQuery, kKey, kValue, kMask, kDraw, kOutput, kLogSumExp, kOutputGradient };
 };
 
 /// (batch, length, heads, dim), from which merging the heads is a view.
@@ -32,7 +33,8 @@ namespace cpu {
 ///   of `key_heads`, and query head `h` uses key head `h / (heads / key_heads)`;
 /// - an optional mask of four axes, each of length 1 or as in (batch, heads, L, S). It is bool,
 ///   true where a query may attend, or is added to the scores, and then has the query's dtype or,
-///   beside halves, may be float32.
+///   beside halves, may be float32;
+/// - with dropout, a draw from `take_draw`. The weights are dropped as `dropout` would drop them.
 ///
 /// The outputs are:
 /// - the result (batch, heads, L, Ev), which lies in memory as (batch, L, heads, Ev);
@@ -43,7 +45,7 @@ namespace cpu {
 /// its log-sum-exp. Any length may be 0.
 void attention_kernel(const KernelCall& call);
 
-/// The inputs are the forward's four, its two outputs as it made them, and the result's gradient
+/// The inputs are the forward's five, its two outputs as it made them, and the result's gradient
 /// with any strides. The outputs are the gradients of query, key and value, each of which lies in
 /// memory as (batch, length, heads, dim).
 ///
@@ -52,6 +54,7 @@ void attention_kernel(const KernelCall& call);
 void attention_backward_kernel(const KernelCall& call);
 
 std::int64_t attention_workspace(const KernelCall& call, Device device);
+std::int64_t attention_backward_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

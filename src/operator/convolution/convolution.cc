@@ -3,7 +3,6 @@
 
 #include "operator/convolution/convolution.h"
 
-#include "backend/cpu/bfloat16_gemm.h"
 #include "core/fail.h"
 #include "plait/extension/invoke.h"
 #include "plait/ops/reduction.h"
@@ -86,11 +85,7 @@ Tensor channels_last_grad(const GradientCall& call) {
 const Operator kInputGradient({
     .name = "conv2d_input_gradient",
     .infer = infer_gradient,
-    .cpu = {.run = cpu::conv2d_input_gradient_kernel,
-            .widens_halves = true,
-            .takes_bfloat16 = cpu::has_bfloat16_products,
-            .workspace = cpu::conv2d_input_gradient_workspace,
-            .fusions = {.with_epilogue = cpu::fused_conv2d_input_gradient_kernel}},
+    .cpu = cpu::convolution_kernels<ConvolutionPass::kInputGradient>(),
     .gradient =
         [](const GradientCall& call) {
           const auto& attrs = call.attrs<ConvolutionAttrs>();
@@ -111,10 +106,7 @@ const Operator kInputGradient({
 const Operator kWeightGradient({
     .name = "conv2d_weight_gradient",
     .infer = infer_gradient,
-    .cpu = {.run = cpu::conv2d_weight_gradient_kernel,
-            .widens_halves = true,
-            .takes_bfloat16 = cpu::has_bfloat16_products,
-            .workspace = cpu::conv2d_weight_gradient_workspace},
+    .cpu = cpu::convolution_kernels<ConvolutionPass::kWeightGradient>(),
     .gradient =
         [](const GradientCall& call) {
           const auto& attrs = call.attrs<ConvolutionAttrs>();
@@ -147,11 +139,7 @@ Tensor weight_gradient(const Tensor& output_grad, const Tensor& input, Convoluti
 const Operator kConv2d({
     .name = "conv2d",
     .infer = infer_convolution,
-    .cpu = {.run = cpu::conv2d_kernel,
-            .widens_halves = true,
-            .takes_bfloat16 = cpu::has_bfloat16_products,
-            .workspace = cpu::conv2d_workspace,
-            .fusions = {.with_epilogue = cpu::fused_conv2d_kernel}},
+    .cpu = cpu::convolution_kernels<ConvolutionPass::kForward>(),
     .gradient =
         [](const GradientCall& call) {
           const auto& attrs = call.attrs<ConvolutionAttrs>();

@@ -36,20 +36,10 @@ Tensor conv2d_input_gradient(const Tensor& output_grad, const Tensor& weight,
                              ConvolutionAttrs attrs, const Shape& input_shape);
 
 namespace cpu {
-/// (input, weight, optional dense bias `(O)`) to the output.
-void conv2d_kernel(const KernelCall& call);
-/// (the output's gradient, weight) to the input's gradient.
-void conv2d_input_gradient_kernel(const KernelCall& call);
-/// (the output's gradient, input) to the weight's gradient.
-void conv2d_weight_gradient_kernel(const KernelCall& call);
-
-/// The first two, with an epilogue (operator/elementwise/fused.h).
-void fused_conv2d_kernel(const KernelCall& call);
-void fused_conv2d_input_gradient_kernel(const KernelCall& call);
-std::int64_t conv2d_workspace(const KernelCall& call, Device device);
-std::int64_t conv2d_input_gradient_workspace(const KernelCall& call, Device device);
-std::int64_t conv2d_weight_gradient_workspace(const KernelCall& call, Device device);
-
+/// The forward pass takes (input, weight, optional dense bias `(O)`), the input's gradient (the
+/// output's gradient, weight), and the weight's gradient (the output's gradient, input).
+template <ConvolutionPass kPass>
+DeviceKernel convolution_kernels();
 }  // namespace cpu
 
 }  // namespace plait

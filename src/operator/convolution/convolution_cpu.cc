@@ -1,141 +1,166 @@
-// Each pass goes to the first of these that takes it: Winograd's algorithm, direct tile products,
-// oneDNN, and unfolded patches. The first two are for the processors and shapes on which they beat
-// oneDNN, and the last takes everything. bfloat16 goes to oneDNN, or else through float32 copies.
+// Each pass goes to the first algorithm that takes it.
 
 #include <algorithm>
 
+#include "backend/cpu/copy.h"
+#include "backend/cpu/evaluate.h"
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/onednn.h"
-#include "backend/cpu/widened_call.h"
-#include "core/element.h"
+#include "backend/cpu/processor.h"
 #include "operator/convolution/convolution.h"
 #include "operator/convolution/direct_cpu.h"
 #include "operator/convolution/unfolded_cpu.h"
 #include "operator/convolution/winograd_cpu.h"
 #include "operator/elementwise/fused.h"
-#include "plait/extension/kernel.h"
 
 namespace plait::cpu {
 namespace {
 
 using Pass = ConvolutionPass;
 
-ConvolutionGeometry geometry_of(Pass pass, const KernelCall& call, const Attributes& attributes) {
-  const auto& attrs = attributes.as<ConvolutionAttrs>();
-  const Buffer& first = call.inputs[0];
-  const Buffer& second = call.inputs[1];
+Convolution describe(Pass pass, const KernelCall& call, const Attributes& attributes) {
   const Buffer& result = call.outputs[0];
-  if (pass == Pass::kForward) return convolution_geometry(attrs, first, second, result);
-  if (pass == Pass::kInputGradient) return convolution_geometry(attrs, result, second, first);
-  return convolution_geometry(attrs, second, result, first);
+  const Buffer& input =
+      pass == Pass::kInputGradient ? result : call.inputs[pass == Pass::kForward ? 0 : 1];
+  const Buffer& weight = pass == Pass::kWeightGradient ? result : call.inputs[1];
+  const Buffer& output = pass == Pass::kForward ? result : call.inputs[0];
+  return {pass,   convolution_geometry(attributes.as<ConvolutionAttrs>(), input, weight, output),
+          input,  weight,
+          output, pass == Pass::kForward ? AnyPointer(call.inputs[2]) : AnyPointer()};
 }
 
-bool suits_tuned_code(const KernelCall& call, const ConvolutionGeometry& geometry) {
-  return call.outputs[0].dtype == float32 && !geometry.has_empty_array();
+/// A 1x1 convolution that keeps every pixel is a linear layer.
+std::optional<Product> as_product(const Convolution& call) {
+  const auto& [batch, groups, in_channels, out_channels, rows, columns] = call.geometry;
+  const auto keeps = [](const ConvolutionAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
+  };
+  if (groups != 1 || !keeps(rows) || !keeps(columns)) return std::nullopt;
+  const AnyMatrix input = {call.input, call.geometry.output_pixels(), in_channels};
+  const AnyMatrix weight = {call.weight, out_channels, in_channels};
+  const AnyMatrix output = {call.output, input.rows, out_channels};
+  if (call.pass == Pass::kForward)
+    return Product{.a = input, .b = weight.transposed(), .c = output, .bias = call.bias};
+  if (call.pass == Pass::kInputGradient) return Product{output, weight, input};
+  return Product{output.transposed(), input, weight};
 }
 
-/// Calls `pass` on the inputs' elements, then the result's, and then `last`.
-template <class T, Pass kPass>
-auto run(const auto& pass, const KernelCall& call, const ConvolutionGeometry& geometry,
-         auto... last) {
-  const auto input = [&](int index) { return call.inputs[index].data<const T>(); };
-  T* result = call.outputs[0].data<T>();
-  if constexpr (kPass == Pass::kForward) {
-    return pass(geometry, input(0), input(1), input(2), result, last...);
+const ConvolutionAlgorithm kPointwise = {[](const Convolution& call) {
+                                           const std::optional<Product> product = as_product(call);
+                                           return product ? std::optional(gemm_workspace(*product))
+                                                          : std::nullopt;
+                                         },
+                                         [](const Convolution& call) {
+                                           const std::optional<Product> product = as_product(call);
+                                           if (product)
+                                             with_epilogue(*product, call.epilogue, 0, gemm);
+                                           return product.has_value();
+                                         }};
+
+/// oneDNN has code for AMX, for older processors, and for groups too narrow to fill a panel.
+bool prefers_library(const ConvolutionGeometry& geometry, DType dtype) {
+  const bool has_narrow_groups =
+      geometry.groups > 1 && !direct::is_depthwise(geometry) &&
+      std::min(geometry.in_channels, geometry.out_channels) < kPanelWidth;
+  if (dtype == float32) return has_narrow_groups || !has_fast_vectors();
+  return dtype == bfloat16 && !direct::is_depthwise(geometry) &&
+         (has_narrow_groups ? bfloat16_unit() != Bfloat16Unit::kNone
+                            : bfloat16_unit() == Bfloat16Unit::kMatrixUnit);
+}
+
+template <class T>
+bool run_library(const Convolution& call) {
+  const ConvolutionGeometry& geometry = call.geometry;
+  T* input = call.input.as<T>();
+  T* weight = call.weight.as<T>();
+  T* output = call.output.as<T>();
+  if (call.pass == Pass::kForward)
+    return onednn::convolve<T>(geometry, input, weight, call.bias.as<T>(), output);
+  if (call.pass == Pass::kInputGradient)
+    return onednn::input_gradient<T>(geometry, output, weight, input);
+  return onednn::weight_gradient<T>(geometry, output, input, weight);
+}
+
+const ConvolutionAlgorithm kLibrary = {
+    [](const Convolution& call) {
+      const DType dtype = call.source().dtype;
+      return prefers_library(call.geometry, dtype)
+                 ? onednn::workspace(call.pass, call.geometry, dtype)
+                 : std::nullopt;
+    },
+    [](const Convolution& call) {
+      const DType dtype = call.source().dtype;
+      if (!prefers_library(call.geometry, dtype) ||
+          !(dtype == float32 ? run_library<float> : run_library<BFloat16>)(call))
+        return false;
+      if (call.epilogue != nullptr) call.epilogue->run();
+      return true;
+    }};
+
+const std::array kAlgorithms = {&kPointwise, &unfolded::kAlgorithm, &winograd::kAlgorithm,
+                                &kLibrary,   &direct::kCorrelation, &direct::kWeightGradient};
+
+void run(Pass pass, const KernelCall& call, const Attributes& attributes,
+         const BoundFormula* epilogue) {
+  Convolution convolution = describe(pass, call, attributes);
+  convolution.epilogue = epilogue;
+  if (!convolution.geometry.has_empty_array()) {
+    for (const ConvolutionAlgorithm* algorithm : kAlgorithms) {
+      if (algorithm->run(convolution)) return;
+    }
+  }
+  const Buffer& result = call.outputs[0];
+  if (convolution.bias.present()) {
+    copy({convolution.bias.address, convolution.bias.dtype, result.sizes, {0, 1, 0, 0}}, result);
   } else {
-    return pass(geometry, input(0), input(1), result, last...);
+    fill(result, 0);
   }
+  if (epilogue != nullptr) epilogue->run();
 }
-
-/// The functions that can do one pass. The first two take `last` as well.
-template <Pass kPass, auto kWinograd, auto kDirect, auto kOneDnn, auto kBFloat16, auto kFloat,
-          auto kDouble>
-struct Algorithms {
-  /// Returns true if one of the first two did it.
-  static bool run_first(const KernelCall& call, const Attributes& attributes, auto... last) {
-    const ConvolutionGeometry geometry = geometry_of(kPass, call, attributes);
-    if (call.outputs[0].dtype == bfloat16) {
-      if (geometry.has_empty_array() || !run<BFloat16, kPass>(kBFloat16, call, geometry)) {
-        const WidenedCall widened(call, kPass == Pass::kForward ? 3 : 2);
-        run_first(widened.call(), attributes, decltype(last)()...);
-        widened.finish();
-      }
-      return false;
-    }
-    if (suits_tuned_code(call, geometry)) {
-      if (run<float, kPass>(kWinograd, call, geometry, last...) ||
-          run<float, kPass>(kDirect, call, geometry, last...)) {
-        return true;
-      }
-      if (run<float, kPass>(kOneDnn, call, geometry)) return false;
-    }
-    call.outputs[0].dtype == float32 ? run<float, kPass>(kFloat, call, geometry)
-                                     : run<double, kPass>(kDouble, call, geometry);
-    return false;
-  }
-
-  static void run_fused(const KernelCall& call) {
-    const Epilogue epilogue(call);
-    if (!run_first(call, call.attrs<FusedAttrs>().own, epilogue.formula()))
-      epilogue.formula()->run();
-  }
-};
-
-using Forward =
-    Algorithms<Pass::kForward, winograd::convolve, direct::convolve, onednn::convolve<float>,
-               onednn::convolve<BFloat16>, unfolded::convolve<float>, unfolded::convolve<double>>;
-using InputGradient =
-    Algorithms<Pass::kInputGradient, winograd::input_gradient, direct::input_gradient,
-               onednn::input_gradient<float>, onednn::input_gradient<BFloat16>,
-               unfolded::input_gradient<float>, unfolded::input_gradient<double>>;
-using WeightGradient =
-    Algorithms<Pass::kWeightGradient, winograd::weight_gradient, direct::weight_gradient,
-               onednn::weight_gradient<float>, onednn::weight_gradient<BFloat16>,
-               unfolded::weight_gradient<float>, unfolded::weight_gradient<double>>;
 
 template <Pass kPass>
-std::int64_t workspace(const KernelCall& call) {
-  const ConvolutionGeometry geometry = geometry_of(kPass, call, call.attributes);
-  if (geometry.has_empty_array()) return 0;
-  if (call.outputs[0].dtype == bfloat16) {
-    if (const auto bytes = onednn::workspace(kPass, geometry, bfloat16)) return *bytes;
-    return WidenedCall::bytes_for(call) + workspace<kPass>(WidenedCall::describe(call));
+void convolution_kernel(const KernelCall& call) {
+  run(kPass, call, call.attributes, nullptr);
+}
+
+template <Pass kPass>
+void fused_convolution_kernel(const KernelCall& call) {
+  run(kPass, call, call.attrs<FusedAttrs>().own, Epilogue(call).formula());
+}
+
+template <Pass kPass>
+std::int64_t convolution_workspace(const KernelCall& call, Device /*device*/) {
+  const Convolution convolution = describe(kPass, call, call.attributes);
+  if (convolution.geometry.has_empty_array()) return 0;
+  std::int64_t most = 0;
+  for (const ConvolutionAlgorithm* algorithm : kAlgorithms) {
+    const std::optional<std::int64_t> bytes = algorithm->workspace(convolution);
+    most = std::max(most, bytes.value_or(0));
+    // Winograd's algorithm may refuse a call for its values.
+    if (bytes && algorithm != &winograd::kAlgorithm) break;
   }
-  if (suits_tuned_code(call, geometry)) {
-    // The direct algorithm takes over what Winograd's refuses for its values, such as a mask.
-    const auto own =
-        std::max(winograd::workspace(kPass, geometry), direct::workspace(kPass, geometry));
-    if (own) return *own;
-    if (const auto bytes = onednn::workspace(kPass, geometry, float32)) return *bytes;
-  }
-  return unfolded::workspace(kPass, geometry, call.outputs[0].dtype);
+  return most;
 }
 
 }  // namespace
 
-void conv2d_kernel(const KernelCall& call) { Forward::run_first(call, call.attributes, nullptr); }
-
-void conv2d_input_gradient_kernel(const KernelCall& call) {
-  InputGradient::run_first(call, call.attributes, nullptr);
+template <Pass kPass>
+DeviceKernel convolution_kernels() {
+  constexpr bool kMakesImages = kPass != Pass::kWeightGradient;
+  const auto may_mix = [](const KernelCall& call) {
+    const Convolution convolution = describe(kPass, call, call.attributes);
+    return !prefers_library(convolution.geometry, convolution.source().dtype);
+  };
+  return {.run = convolution_kernel<kPass>,
+          .workspace = convolution_workspace<kPass>,
+          .fusions = {.with_epilogue = kMakesImages ? fused_convolution_kernel<kPass> : nullptr,
+                      .stores_as = stores_unrounded,
+                      .rounded_input = kMakesImages ? 1 : -1,
+                      .may_mix_dtypes = may_mix}};
 }
 
-void conv2d_weight_gradient_kernel(const KernelCall& call) {
-  WeightGradient::run_first(call, call.attributes);
-}
-
-void fused_conv2d_kernel(const KernelCall& call) { Forward::run_fused(call); }
-
-void fused_conv2d_input_gradient_kernel(const KernelCall& call) { InputGradient::run_fused(call); }
-
-std::int64_t conv2d_workspace(const KernelCall& call, Device /*device*/) {
-  return workspace<Pass::kForward>(call);
-}
-
-std::int64_t conv2d_input_gradient_workspace(const KernelCall& call, Device /*device*/) {
-  return workspace<Pass::kInputGradient>(call);
-}
-
-std::int64_t conv2d_weight_gradient_workspace(const KernelCall& call, Device /*device*/) {
-  return workspace<Pass::kWeightGradient>(call);
-}
+template DeviceKernel convolution_kernels<Pass::kForward>();
+template DeviceKernel convolution_kernels<Pass::kInputGradient>();
+template DeviceKernel convolution_kernels<Pass::kWeightGradient>();
 
 }  // namespace plait::cpu

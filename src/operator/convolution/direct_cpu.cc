@@ -1,345 +1,282 @@
+// A tile's rows are target pixels, and its panels are filters. Each thread packs the filters of
+// some channels, which stay in its second-level cache while its blocks of pixels pass by.
+
 #include "operator/convolution/direct_cpu.h"
 
-#include <algorithm>
-#include <cstring>
-#include <vector>
-
-#include "backend/cpu/threads.h"
-#include "operator/convolution/tiles_cpu.h"
-#include "operator/convolution/unfolded_cpu.h"
+#include "backend/cpu/processor.h"
+#include "operator/convolution/patches_cpu.h"
 #include "plait/extension/layout.h"
 
 namespace plait::cpu::direct {
 namespace {
 
-/// These pixels, and the panel in use, stay in the level-2 cache.
-constexpr std::int64_t kTilesInBlock = 16;
-/// The weight's gradient sums this many pixels in registers before it adds to its totals.
-constexpr std::int64_t kPixelsInBlock = 192;
+enum Axis : std::uint8_t { kBlocks, kChannels, kGroups };
 
-/// Along one axis, `count` evenly spaced targets that use the same taps. The `i`th reads the source
-/// at `i * source_step + tap.offset`.
-struct Sweep {
-  struct Tap {
-    std::int64_t index;
-    std::int64_t offset;
-  };
-
-  std::int64_t count;
-  std::int64_t first_target;
-  std::int64_t target_step;
-  std::int64_t target_length;
-  std::int64_t source_step;
-  std::int64_t source_length;
-  std::vector<Tap> taps = {};
-};
-
-Sweep forward_sweep(const ConvolutionAxis& axis) {
-  Sweep sweep = {.count = axis.output,
-                 .first_target = 0,
-                 .target_step = 1,
-                 .target_length = axis.output,
-                 .source_step = axis.stride,
-                 .source_length = axis.input};
-  for (std::int64_t tap = 0; tap < axis.kernel; ++tap) {
-    sweep.taps.push_back({.index = tap, .offset = axis.source(0, tap)});
-  }
-  return sweep;
-}
-
-/// Inputs that are a stride apart meet the same taps, so each remainder makes one sweep.
-std::vector<Sweep> backward_sweeps(const ConvolutionAxis& axis) {
-  std::vector<Sweep> sweeps;
-  for (std::int64_t first = 0; first < std::min(axis.stride, axis.input); ++first) {
-    Sweep& sweep = sweeps.emplace_back(Sweep{.count = ceil_div(axis.input - first, axis.stride),
-                                             .first_target = first,
-                                             .target_step = axis.stride,
-                                             .target_length = axis.input,
-                                             .source_step = 1,
-                                             .source_length = axis.output});
-    for (std::int64_t tap = 0; tap < axis.kernel; ++tap) {
-      const std::int64_t distance = first - axis.source(0, tap);
-      if (distance % axis.stride != 0) continue;
-      sweep.taps.push_back({.index = tap, .offset = distance / axis.stride});
-    }
-  }
-  return sweeps;
-}
-
-/// Computes the pixels where two sweeps cross. A tile's rows are pixels, read where they lie.
+/// Computes the pixels where two sweeps cross.
 class Correlation {
  public:
-  Correlation(const ConvolutionGeometry& geometry, const Filters& filters, const Sweep& rows,
-              const Sweep& columns)
-      : filters_(filters),
-        rows_(rows),
-        columns_(columns),
-        pixels_(geometry.batch * rows.count * columns.count),
-        runs_(std::ssize(rows.taps) * std::ssize(columns.taps)),
-        zeros_(filters.depth) {
-    for (const Sweep::Tap& row : rows.taps) {
-      for (const Sweep::Tap& column : columns.taps) {
-        taps_.push_back(row.index * geometry.columns.kernel + column.index);
+  Correlation(const Convolution& call, const Sweep& rows, const Sweep& columns)
+      : call_(call),
+        is_lanewise_(is_depthwise(call.geometry)),
+        packing_(is_lanewise_ ? call.as_floats() : packing_for(call.source().dtype)),
+        groups_(is_lanewise_ ? 1 : call.geometry.groups),
+        read_(is_lanewise_ ? call.geometry.groups : filters_at(call, 0, 0).rows),
+        made_(is_lanewise_ ? call.geometry.groups : filters_at(call, 0, 0).columns),
+        tap_words_(is_lanewise_ ? 1 : words_for(read_, packing_)),
+        depth_(tap_words_ * std::ssize(rows.taps) * std::ssize(columns.taps)),
+        blocks_(call.geometry.batch, rows, columns, block_pixels(rows, columns)),
+        grid_({blocks_.count(), made_, groups_}, {1, kPanelWidth, 1},
+              [this](const auto& task, const auto& /*parts*/) { return cycles(task); }),
+        width_(packed_channels()),
+        pitch_(is_lanewise_ ? width_ : tap_words_),
+        bias_start_(panel_words(depth_, width_)),
+        patch_start_(bias_start_ + width_) {
+    const PatchAxis& across = blocks_.columns;
+    // Neighbouring taps make one longer run.
+    const bool adjoin = !is_lanewise_ && !across.tap_slots.empty() &&
+                        across.tap_slots.back() + 1 == std::ssize(across.tap_slots);
+    run_depth_ = tap_words_ * (adjoin ? std::ssize(across.tap_slots) : 1);
+    for (const std::int64_t row : blocks_.rows.tap_slots) {
+      for (const std::int64_t column : across.tap_slots) {
+        if (!adjoin || column == 0)
+          run_offsets_.push_back((row * across.slots() + column) * pitch_);
       }
     }
   }
 
-  /// The most that it takes, for `depth` values to each result.
-  static std::int64_t workspace(std::int64_t pixels, std::int64_t produced, std::int64_t depth) {
-    return scratch_for_floats(depth * (has_few_pixels(pixels, produced)
-                                           ? panel_parts(produced) * widest_tile()
-                                           : produced));
+  [[nodiscard]] std::int64_t workspace() const {
+    return task_workspace(grid_.tasks(), thread_bytes());
   }
 
   /// An `epilogue` needs sweeps that leave out no pixel.
-  void run(const float* source, const float* bias, float* target,
-           const BoundFormula* epilogue) const {
-    if (has_few_pixels(pixels_, filters_.produced)) {
-      run_by_panels(source, bias, target);
-      if (epilogue != nullptr) epilogue->run();
-    } else {
-      run_by_pixels(source, bias, target, epilogue);
-    }
+  void run(const BoundFormula* epilogue) const {
+    for_each_task(grid_.tasks(), thread_bytes(), [&](std::int64_t task, std::byte* own) {
+      auto* memory = reinterpret_cast<Word*>(own);
+      const IndexRange groups = grid_.span_of(task, kGroups);
+      const IndexRange blocks = grid_.span_of(task, kBlocks);
+      for (std::int64_t group = groups.begin; group < groups.end; ++group) {
+        for_each_block(grid_.span_of(task, kChannels), width_, [&](IndexRange channels) {
+          pack_filters(group, channels, memory);
+          const IndexRange among_all = {group * made_ + channels.begin,
+                                        group * made_ + channels.end};
+          for (std::int64_t index = blocks.begin; index < blocks.end; ++index) {
+            const PixelBlock block = blocks_[index];
+            fill_patch(block,
+                       is_lanewise_ ? channels : IndexRange{group * read_, (group + 1) * read_},
+                       memory + patch_start_);
+            multiply_block(block, among_all, memory);
+            if (epilogue != nullptr) finish(block, among_all, *epilogue);
+          }
+        });
+      }
+    });
   }
 
  private:
-  /// Where some tiles' rows are read, and the offsets at which they are written.
-  struct Block {
-    std::vector<const float*> starts;
-    std::vector<std::int64_t> offsets;
-  };
+  static constexpr std::int64_t kMostLanewise = 16 * kPanelWidth;
 
-  /// The weight is then the larger operand, and is best read only once.
-  static bool has_few_pixels(std::int64_t pixels, std::int64_t produced) {
-    constexpr std::int64_t kMostCached = 256;
-    return pixels <= std::min(produced, kMostCached);
-  }
-  static std::int64_t panel_parts(std::int64_t produced) {
-    return std::min<std::int64_t>(thread_count(), produced / kPanelWidth);
+  [[nodiscard]] std::int64_t block_pixels(const Sweep& rows, const Sweep& columns) const {
+    constexpr std::int64_t kFewest = 8 * kTileRows;
+    const std::int64_t words = is_lanewise_ ? std::min(made_, kMostLanewise) : tap_words_;
+    const std::int64_t cached =
+        level2_bytes() / 8 / itemsize(float32) / (words * rows.source_step * columns.source_step);
+    const std::int64_t shared =
+        call_.geometry.batch * rows.count * columns.count / (4 * thread_count());
+    return std::clamp<std::int64_t>(std::min(cached, shared), kFewest, 64 * kFewest);
   }
 
-  [[nodiscard]] std::int64_t panel_floats() const { return kPanelWidth * runs_ * filters_.depth; }
-
-  /// Each thread takes some channels, and uses a panel as soon as it has packed it.
-  void run_by_panels(const float* source, const float* bias, float* target) const {
-    Block block;
-    locate_tiles({0, ceil_div(pixels_, kTileRows)}, source, block);
-    const std::int64_t panels = filters_.produced / kPanelWidth;
-    const std::int64_t parts = panel_parts(filters_.produced);
-    const std::int64_t group = widest_tile() / kPanelWidth;
-    const Scratch memory(parts * group * panel_floats() * itemsize(float32));
-    const auto run_part = [&](std::int64_t begin, std::int64_t end) {
-      float* packed = memory.data<float>() + begin * group * panel_floats();
-      for (std::int64_t first = panels * begin / parts; first < panels * end / parts;
-           first += group) {
-        const std::int64_t last = std::min(first + group, panels * end / parts);
-        for (std::int64_t i = first; i < last; ++i)
-          filters_.pack(i * kPanelWidth, taps_, packed + (i - first) * panel_floats());
-        multiply_block(block, packed, {first * kPanelWidth, last * kPanelWidth}, bias, target);
-      }
-    };
-    parallel_for(parts, grain_for(pixels_ * panel_floats()), run_part);
+  [[nodiscard]] std::int64_t most_channels() const {
+    if (is_lanewise_) return kMostLanewise;
+    const std::int64_t cached = level2_bytes() * 5 / 8 / itemsize(float32) / (depth_ + 1);
+    return std::max(cached, std::min(2 * kPanelWidth, widest_tile()));
   }
 
-  void run_by_pixels(const float* source, const float* bias, float* target,
-                     const BoundFormula* epilogue) const {
-    const std::int64_t panels = filters_.produced / kPanelWidth;
-    const Scratch memory(panels * panel_floats() * itemsize(float32));
-    const auto panel = [&](std::int64_t i) { return memory.data<float>() + i * panel_floats(); };
-    parallel_for(panels, grain_for(panel_floats()), [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) filters_.pack(i * kPanelWidth, taps_, panel(i));
-    });
-    const std::int64_t widest = widest_tile();
-    const auto run_tiles = [&](std::int64_t begin, std::int64_t end) {
-      Block block;
-      for (std::int64_t first = begin; first < end; first += kTilesInBlock) {
-        const std::int64_t last = std::min(first + kTilesInBlock, end);
-        locate_tiles({first, last}, source, block);
-        for (std::int64_t channel = 0; channel < filters_.produced; channel += widest) {
-          multiply_block(block, panel(channel / kPanelWidth),
-                         {channel, std::min(channel + widest, filters_.produced)}, bias, target);
-        }
-        if (epilogue == nullptr) continue;
-        const std::int64_t pixel = first * kTileRows;
-        epilogue->run(pixel * filters_.produced,
-                      (std::min(last * kTileRows, pixels_) - pixel) * filters_.produced);
-      }
-    };
-    const std::int64_t tile_cost = filters_.produced * (runs_ * filters_.depth + kTileRows);
-    parallel_for(ceil_div(pixels_, kTileRows), grain_for(tile_cost), run_tiles);
+  [[nodiscard]] std::int64_t packed_channels() const {
+    const std::int64_t own = grid_.longest(kChannels);
+    const std::int64_t most = most_channels();
+    return even_length(own, most,
+                       own > most && most >= widest_tile() ? widest_tile() : kPanelWidth);
   }
 
-  /// Fills in one row of a tile's starts, and returns the offset of that pixel in the target.
-  std::int64_t locate(std::int64_t pixel, const float* source, const float** starts) const {
-    const auto [image, i, j] = Place::of(pixel, rows_.count, columns_.count);
-    for (const Sweep::Tap& row_tap : rows_.taps) {
-      const std::int64_t row = i * rows_.source_step + row_tap.offset;
-      for (const Sweep::Tap& column_tap : columns_.taps) {
-        const std::int64_t column = j * columns_.source_step + column_tap.offset;
-        *starts = zeros_.data();
-        if (row >= 0 && row < rows_.source_length && column >= 0 &&
-            column < columns_.source_length) {
-          const std::int64_t line = image * rows_.source_length + row;
-          *starts = source + (line * columns_.source_length + column) * filters_.depth;
-        }
-        starts += kTileRows;
+  [[nodiscard]] double cycles(const TaskGrid::Lengths& task) const {
+    const auto panels = static_cast<double>(ceil_div(task[kChannels], kPanelWidth));
+    const auto depth = static_cast<double>(depth_ + 16);
+    const double patch = is_lanewise_
+                             ? panels
+                             : static_cast<double>(ceil_div(task[kChannels], most_channels()) *
+                                                   ceil_div(tap_words_, kPanelWidth));
+    const double block =
+        static_cast<double>(blocks_.most_pixels()) * depth * std::max(panels, 1.5) / 2 +
+        static_cast<double>(blocks_.slots()) * patch * 4;
+    return static_cast<double>(task[kGroups]) *
+           (static_cast<double>(task[kBlocks]) * block + panels * depth * 8);
+  }
+
+  [[nodiscard]] std::int64_t thread_bytes() const {
+    return (patch_start_ + blocks_.slots() * pitch_ + kPanelWidth) * itemsize(float32);
+  }
+
+  void pack_filters(std::int64_t group, IndexRange channels, Word* memory) const {
+    Panels panels = {memory, panel_stride_for(depth_)};
+    for (const Sweep::Tap& row : blocks_.rows.sweep.taps) {
+      for (const Sweep::Tap& column : blocks_.columns.sweep.taps) {
+        AnyMatrix filters =
+            filters_at(call_, group, row.index * call_.geometry.columns.kernel + column.index);
+        if (is_lanewise_) filters = {filters.data, 1, made_, 1, call_.geometry.patch_size()};
+        pack_panels(filters.column_range(channels.begin, channels.size()), packing_, panels);
+        panels = panels.from(0, tap_words_);
       }
     }
+    if (!call_.bias.present()) return;
+    pack_rows({call_.bias + (group * made_ + channels.begin), 1, channels.size()}, Packing::kFloats,
+              memory + bias_start_, 0);
+  }
+
+  void fill_patch(const PixelBlock& block, IndexRange channels, Word* patch) const {
+    const std::int64_t all = groups_ * read_;
+    const std::int64_t step = all * blocks_.columns.band_step;
+    const std::int64_t image_size =
+        blocks_.rows.sweep.source_length * blocks_.columns.sweep.source_length * all;
+    const bool lines_are_whole =
+        step == channels.size() && pitch_ * elements_in_word(packing_) == step;
+    for (std::int64_t image = block.images.begin; image < block.images.end; ++image) {
+      const AnyPointer source = call_.source() + (image * image_size + channels.begin);
+      blocks_.for_each_run(block, [&](std::int64_t slot, std::int64_t pixel, std::int64_t count) {
+        Word* to = patch + slot * pitch_;
+        if (pixel < 0) {
+          std::fill_n(to, count * pitch_, 0.0F);
+        } else if (lines_are_whole) {
+          pack_rows({source + pixel * all, 1, count * all}, packing_, to, 0);
+        } else {
+          pack_rows({source + pixel * all, count, channels.size(), step}, packing_, to, pitch_);
+        }
+      });
+      patch += blocks_.image_slots() * pitch_;
+    }
+  }
+
+  /// The place of a block's pixel in the target.
+  [[nodiscard]] std::int64_t target_of(std::int64_t image, std::int64_t row,
+                                       std::int64_t column) const {
+    const Sweep& rows = blocks_.rows.sweep;
+    const Sweep& columns = blocks_.columns.sweep;
     const std::int64_t line =
-        image * rows_.target_length + rows_.first_target + i * rows_.target_step;
-    const std::int64_t column = columns_.first_target + j * columns_.target_step;
-    return (line * columns_.target_length + column) * filters_.produced;
+        image * rows.target_length + rows.first_target + row * rows.target_step;
+    return (line * columns.target_length + columns.first_target + column * columns.target_step) *
+           groups_ * made_;
   }
 
-  void locate_tiles(IndexRange tiles, const float* source, Block& block) const {
-    const std::int64_t rows = (tiles.end - tiles.begin) * kTileRows;
-    block.starts.resize(rows * runs_);
-    block.offsets.resize(rows);
-    for (std::int64_t i = 0; i < rows; ++i) {
-      block.offsets[i] =
-          locate(std::min(tiles.begin * kTileRows + i, pixels_ - 1), source,
-                 block.starts.data() + i / kTileRows * runs_ * kTileRows + i % kTileRows);
+  void multiply_block(const PixelBlock& block, IndexRange channels, const Word* memory) const {
+    const AnyPointer result = call_.result() + channels.begin;
+    const std::int64_t bytes = itemsize(result.dtype);
+    const std::int64_t widest = widest_tile();
+    Tile tile = {.packing = packing_,
+                 .run_offsets = run_offsets_.data(),
+                 .runs = std::ssize(run_offsets_),
+                 .depth = run_depth_,
+                 .row_panel_stride = is_lanewise_ ? kPanelWidth : 0,
+                 .panel_stride = panel_stride_for(depth_),
+                 .beta = call_.bias.present() ? 1.0F : 0.0F,
+                 .result_dtype = result.dtype};
+    const auto multiply_across = [&] {
+      tile.panels = memory;
+      for (std::int64_t done = 0; done < channels.size(); done += widest) {
+        tile.width = std::min(widest, channels.size() - done);
+        tile.addends.fill(memory + bias_start_ + done);
+        multiply(tile);
+        tile.panels += widest / kPanelWidth * tile.panel_stride;
+        for (void*& each : tile.results) each = static_cast<std::byte*>(each) + widest * bytes;
+        for (const Word*& each : tile.rows) each += is_lanewise_ ? widest : 0;
+      }
+    };
+    const std::int64_t source_step = blocks_.columns.slot_step * pitch_;
+    const std::int64_t target_step = blocks_.columns.sweep.target_step * groups_ * made_ * bytes;
+    std::int64_t left = block.pixels();
+    std::int64_t filled = 0;
+    tile.height = next_tile_height(left);
+    for (std::int64_t image = 0; image < block.images.size(); ++image) {
+      for (std::int64_t row = 0; row < block.rows.size(); ++row) {
+        const std::int64_t slot =
+            image * blocks_.image_slots() + row * blocks_.rows.slot_step * blocks_.columns.slots();
+        const Word* from = memory + patch_start_ + slot * pitch_;
+        std::byte* to = (result + target_of(block.images.begin + image, block.rows.begin + row,
+                                            block.columns.begin))
+                            .address;
+        for (std::int64_t i = block.columns.size(); i > 0;
+             --i, from += source_step, to += target_step) {
+          tile.rows[filled] = from;
+          tile.results[filled] = to;
+          if (++filled < tile.height) continue;
+          multiply_across();
+          left -= std::exchange(filled, 0);
+          if (left > 0) tile.height = next_tile_height(left);
+        }
+      }
     }
   }
 
-  void multiply_block(const Block& block, const float* panels, IndexRange channels,
-                      const float* bias, float* target) const {
-    Tile tile = {.width = channels.end - channels.begin,
-                 .runs = runs_,
-                 .depth = filters_.depth,
-                 .panels = panels,
-                 .panel_stride = panel_floats(),
-                 .beta = bias != nullptr ? 1.0F : 0.0F};
-    if (bias != nullptr) tile.addends.fill(bias + channels.begin);
-    const TileKernel kernel = kernel_for_tile(tile.height, tile.width);
-    for (std::int64_t first = 0; first < std::ssize(block.offsets); first += kTileRows) {
-      tile.rows = block.starts.data() + first * runs_;
-      for (std::int64_t row = 0; row < kTileRows; ++row)
-        tile.results[row] = target + block.offsets[first + row] + channels.begin;
-      kernel(tile);
-    }
+  /// A block's pixels are neighbours in the target.
+  void finish(const PixelBlock& block, IndexRange channels, const BoundFormula& epilogue) const {
+    epilogue.run_rows(
+        target_of(block.images.begin, block.rows.begin, block.columns.begin) + channels.begin,
+        channels.size(), block.pixels(), groups_ * made_);
   }
 
-  const Filters& filters_;
-  const Sweep& rows_;
-  const Sweep& columns_;
-  std::int64_t pixels_;
-  std::int64_t runs_;
-  std::vector<float> zeros_;
-  std::vector<std::int64_t> taps_;
+  const Convolution& call_;
+  bool is_lanewise_;
+  Packing packing_;
+  std::int64_t groups_;
+  /// The channels of one group.
+  std::int64_t read_;
+  std::int64_t made_;
+  /// The words of a filter, at one tap and at all.
+  std::int64_t tap_words_;
+  std::int64_t depth_;
+  PixelBlocks blocks_;
+  TaskGrid grid_;
+  /// The channels whose filters are packed at once.
+  std::int64_t width_;
+  /// The words of a pixel of the patch.
+  std::int64_t pitch_;
+  /// A thread's memory has the filters, and then these.
+  std::int64_t bias_start_;
+  std::int64_t patch_start_;
+  std::int64_t run_depth_ = 0;
+  std::vector<std::int64_t> run_offsets_;
 };
 
-bool suits(const ConvolutionGeometry& geometry, std::int64_t produced, std::int64_t depth) {
-  // With AVX-512, oneDNN is ahead on 1x1 filters.
-  if (widest_tile() > kPanelWidth && geometry.rows.kernel * geometry.columns.kernel == 1 &&
-      geometry.rows.stride * geometry.columns.stride == 1) {
-    return false;
+template <class Visit>
+void for_each_correlation(const Convolution& call, const Visit& visit) {
+  const auto sweeps = [&](const ConvolutionAxis& axis) {
+    return call.pass == ConvolutionPass::kForward ? std::vector{Sweep::forward(axis)}
+                                                  : Sweep::backward(axis);
+  };
+  const std::vector<Sweep> column_sweeps = sweeps(call.geometry.columns);
+  for (const Sweep& rows : sweeps(call.geometry.rows)) {
+    for (const Sweep& columns : column_sweeps) visit(Correlation(call, rows, columns));
   }
-  return geometry.groups == 1 && produced % kPanelWidth == 0 && depth >= kPanelWidth &&
-         widest_tile() > 0;
 }
 
-/// With an odd number of cache lines to a patch, a panel spreads over all of the cache's sets.
-std::int64_t spread(std::int64_t pitch) { return (pitch / kPanelWidth | 1) * kPanelWidth; }
+std::optional<std::int64_t> workspace(const Convolution& call) {
+  if (call.pass == ConvolutionPass::kWeightGradient) return std::nullopt;
+  std::int64_t most = 0;
+  for_each_correlation(call,
+                       [&](const Correlation& each) { most = std::max(most, each.workspace()); });
+  return most;
+}
 
-/// A tile's rows are output channels, and its panel is some columns of the unfolded patches.
-void add_weight_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
-                         const float* input, const GradientShare& share) {
-  const std::int64_t channels = share.channels.end - share.channels.begin;
-  const std::int64_t widest = widest_tile();
-  const std::int64_t patch_pitch = spread(share.pitch);
-  const Scratch patch_memory(kPixelsInBlock * patch_pitch * itemsize(float32));
-  const Scratch grad_memory(kPixelsInBlock * channels * itemsize(float32));
-  auto* patches = patch_memory.data<float>();
-  auto* grads = grad_memory.data<float>();
-  for (std::int64_t pixel = 0; pixel < kPixelsInBlock; ++pixel) {
-    std::fill(patches + pixel * patch_pitch + geometry.patch_size(),
-              patches + pixel * patch_pitch + share.pitch, 0);
-  }
-
-  for (std::int64_t first = share.items.begin; first < share.items.end; first += kPixelsInBlock) {
-    const std::int64_t pixels = std::min(kPixelsInBlock, share.items.end - first);
-    unfolded::unfold<float>(geometry, input, 0, first,
-                            {patches, pixels, geometry.patch_size(), patch_pitch});
-    for (std::int64_t pixel = 0; pixel < pixels; ++pixel) {
-      const float* from =
-          output_grad + (first + pixel) * geometry.out_channels + share.channels.begin;
-      for (std::int64_t channel = 0; channel < channels; channel += kPanelWidth) {
-        std::memcpy(grads + channel * pixels + pixel * kPanelWidth, from + channel,
-                    kPanelWidth * sizeof(float));
-      }
-    }
-    for (std::int64_t column = 0; column < share.pitch; column += widest) {
-      const Tile tile = {.width = std::min(widest, share.pitch - column),
-                         .panels = patches + column,
-                         .panel_stride = kPanelWidth,
-                         .panel_step = patch_pitch,
-                         .beta = 1};
-      multiply_transposed({.panels = grads, .columns = channels, .depth = pixels}, tile,
-                          share.totals + share.channels.begin * share.pitch + column, share.pitch);
-    }
-  }
+bool correlate(const Convolution& call) {
+  if (call.pass == ConvolutionPass::kWeightGradient) return false;
+  const bool is_one_sweep = call.pass == ConvolutionPass::kForward ||
+                            call.geometry.rows.stride * call.geometry.columns.stride == 1;
+  for_each_correlation(
+      call, [&](const Correlation& each) { each.run(is_one_sweep ? call.epilogue : nullptr); });
+  if (call.epilogue != nullptr && !is_one_sweep) call.epilogue->run();
+  return true;
 }
 
 }  // namespace
 
-bool convolve(const ConvolutionGeometry& geometry, const float* input, const float* weight,
-              const float* bias, float* output, const BoundFormula* epilogue) {
-  const Filters filters = Filters::forward(geometry, weight);
-  if (!suits(geometry, filters.produced, filters.depth)) return false;
-  Correlation(geometry, filters, forward_sweep(geometry.rows), forward_sweep(geometry.columns))
-      .run(input, bias, output, epilogue);
-  return true;
-}
-
-bool input_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
-                    const float* weight, float* input_grad, const BoundFormula* epilogue) {
-  const Filters filters = Filters::backward(geometry, weight);
-  if (!suits(geometry, filters.produced, filters.depth)) return false;
-  const bool is_one_sweep = geometry.rows.stride == 1 && geometry.columns.stride == 1;
-  const std::vector<Sweep> column_sweeps = backward_sweeps(geometry.columns);
-  for (const Sweep& rows : backward_sweeps(geometry.rows)) {
-    for (const Sweep& columns : column_sweeps) {
-      Correlation(geometry, filters, rows, columns)
-          .run(output_grad, nullptr, input_grad, is_one_sweep ? epilogue : nullptr);
-    }
-  }
-  if (epilogue != nullptr && !is_one_sweep) epilogue->run();
-  return true;
-}
-
-bool weight_gradient(const ConvolutionGeometry& geometry, const float* output_grad,
-                     const float* input, float* weight_grad) {
-  if (!suits(geometry, geometry.out_channels, geometry.patch_size())) return false;
-  sum_weight_gradient(geometry, geometry.output_pixels(), weight_grad,
-                      [&](const GradientShare& share) {
-                        add_weight_gradient(geometry, output_grad, input, share);
-                      });
-  return true;
-}
-
-std::optional<std::int64_t> workspace(ConvolutionPass pass, const ConvolutionGeometry& geometry) {
-  const auto& [batch, groups, in_channels, out_channels, rows, columns] = geometry;
-  if (pass == ConvolutionPass::kForward) {
-    if (!suits(geometry, out_channels, in_channels)) return std::nullopt;
-    return Correlation::workspace(geometry.output_pixels(), out_channels, geometry.patch_size());
-  }
-  if (pass == ConvolutionPass::kInputGradient) {
-    if (!suits(geometry, in_channels, out_channels)) return std::nullopt;
-    std::int64_t most = 0;
-    for (const Sweep& down : backward_sweeps(rows)) {
-      for (const Sweep& across : backward_sweeps(columns)) {
-        const std::int64_t depth = std::ssize(down.taps) * std::ssize(across.taps) * out_channels;
-        most = std::max(
-            most, Correlation::workspace(batch * down.count * across.count, in_channels, depth));
-      }
-    }
-    return most;
-  }
-  if (!suits(geometry, out_channels, geometry.patch_size())) return std::nullopt;
-  const GradientDivision division(geometry, geometry.output_pixels());
-  return division.workspace(scratch_for_floats(kPixelsInBlock * spread(division.pitch)) +
-                            scratch_for_floats(kPixelsInBlock * division.most_channels_in_share));
-}
+const ConvolutionAlgorithm kCorrelation = {workspace, correlate};
 
 }  // namespace plait::cpu::direct

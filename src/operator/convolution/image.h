@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "core/index_range.h"
 #include "plait/nn/functional/sizes.h"
 #include "plait/tensor.h"
 
@@ -9,12 +10,6 @@
 namespace plait {
 
 using nn::functional::Size2;
-
-/// The indices from `begin` up to, but without, `end`.
-struct IndexRange {
-  std::int64_t begin = 0;
-  std::int64_t end = 0;
-};
 
 /// A pixel of a batch of images.
 struct Place {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
 #include "operator/convolution/image.h"
 #include "plait/extension/layout.h"
@@ -38,16 +39,16 @@ std::int64_t pixels_in_block(const ConvolutionGeometry& geometry, std::int64_t p
 
 /// Calls `visit(block, patches)` for the blocks from pixel `begin` to `end`, in order. `patches` is
 /// scratch memory with a row for each of the block's pixels.
-template <class T, class Visit>
-void for_each_block(const ConvolutionGeometry& geometry, std::int64_t begin, std::int64_t end,
-                    const Visit& visit) {
+template <class Visit>
+void for_each_patch_block(const ConvolutionGeometry& geometry, std::int64_t begin, std::int64_t end,
+                          const Visit& visit) {
   const std::int64_t patch = geometry.patch_size();
   const std::int64_t step = pixels_in_block(geometry, end - begin);
-  const Scratch memory(step * patch * itemsize(dtype_of<T>()));
+  const Scratch memory(step * patch * itemsize(float64));
   for (std::int64_t first = begin; first < end; first += step) {
     for (std::int64_t group = 0; group < geometry.groups; ++group) {
       const Block block = {.group = group, .first = first, .pixels = std::min(step, end - first)};
-      visit(block, Matrix<T>{memory.data<T>(), block.pixels, patch});
+      visit(block, Matrix<double>{memory.data<double>(), block.pixels, patch});
     }
   }
 }
@@ -81,23 +82,19 @@ void for_each_run(const ConvolutionGeometry& geometry, const Block& block, std::
   }
 }
 
-template <class T>
-void fold_onto(const ConvolutionGeometry& geometry, const Block& block, const Matrix<T>& patches,
-               T* images) {
+void fold_onto(const ConvolutionGeometry& geometry, const Block& block,
+               const Matrix<double>& patches, double* images) {
   for_each_run(geometry, block, patches.row_stride,
                [&](std::int64_t in_patches, std::int64_t in_images, std::int64_t length) {
                  if (in_images < 0) return;
-                 T* totals = images + in_images;
+                 double* totals = images + in_images;
                  std::transform(totals, totals + length, patches.data + in_patches, totals,
-                                std::plus<T>());
+                                std::plus<double>());
                });
 }
 
-}  // namespace
-
-template <class T>
-void unfold(const ConvolutionGeometry& geometry, const T* input, std::int64_t group,
-            std::int64_t first, const Matrix<T>& patches) {
+void unfold(const ConvolutionGeometry& geometry, const double* input, std::int64_t group,
+            std::int64_t first, const Matrix<double>& patches) {
   for_each_run(geometry, {.group = group, .first = first, .pixels = patches.rows},
                patches.row_stride,
                [&](std::int64_t in_patches, std::int64_t in_images, std::int64_t length) {
@@ -109,9 +106,8 @@ void unfold(const ConvolutionGeometry& geometry, const T* input, std::int64_t gr
                });
 }
 
-template <class T>
-void convolve(const ConvolutionGeometry& geometry, const T* input, const T* weight, const T* bias,
-              T* output) {
+void convolve(const ConvolutionGeometry& geometry, const double* input, const double* weight,
+              const double* bias, double* output) {
   const std::int64_t width = geometry.groups * geometry.out_channels;
   const auto convolve_pixels = [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t pixel = begin; pixel < end; ++pixel) {
@@ -121,65 +117,72 @@ void convolve(const ConvolutionGeometry& geometry, const T* input, const T* weig
         std::fill_n(output + pixel * width, width, 0);
       }
     }
-    if (geometry.in_channels == 0) return;
-    for_each_block<T>(geometry, begin, end, [&](const Block& block, const Matrix<T>& patches) {
-      unfold(geometry, input, block.group, block.first, patches);
-      gemm(patches, filters_of(geometry, weight, block).transposed(),
-           outputs_of(geometry, output, block), 1, 1);
-    });
+    for_each_patch_block(geometry, begin, end,
+                         [&](const Block& block, const Matrix<double>& patches) {
+                           unfold(geometry, input, block.group, block.first, patches);
+                           gemm({patches, filters_of(geometry, weight, block).transposed(),
+                                 outputs_of(geometry, output, block), 1, 1});
+                         });
   };
   parallel_for(geometry.output_pixels(), grain_for(width * geometry.patch_size()), convolve_pixels);
 }
 
-template <class T>
-void input_gradient(const ConvolutionGeometry& geometry, const T* output_grad, const T* weight,
-                    T* input_grad) {
+void input_gradient(const ConvolutionGeometry& geometry, const double* output_grad,
+                    const double* weight, double* input_grad) {
   const auto& [batch, groups, in_channels, out_channels, rows, columns] = geometry;
   const std::int64_t image_size = rows.input * columns.input * groups * in_channels;
   const std::int64_t pixels = rows.output * columns.output;
   // Windows overlap, so a thread takes whole images.
   const auto fold_images = [&](std::int64_t begin, std::int64_t end) {
     std::fill(input_grad + begin * image_size, input_grad + end * image_size, 0);
-    if (geometry.out_channels == 0) return;
-    for_each_block<T>(geometry, begin * pixels, end * pixels,
-                      [&](const Block& block, const Matrix<T>& patches) {
-                        gemm(outputs_of(geometry, output_grad, block),
-                             filters_of(geometry, weight, block), patches);
-                        fold_onto(geometry, block, patches, input_grad);
-                      });
+    for_each_patch_block(geometry, begin * pixels, end * pixels,
+                         [&](const Block& block, const Matrix<double>& patches) {
+                           gemm({outputs_of(geometry, output_grad, block),
+                                 filters_of(geometry, weight, block), patches});
+                           fold_onto(geometry, block, patches, input_grad);
+                         });
   };
   parallel_for(batch, grain_for(image_size * out_channels), fold_images);
 }
 
-template <class T>
-void weight_gradient(const ConvolutionGeometry& geometry, const T* output_grad, const T* input,
-                     T* weight_grad) {
+void weight_gradient(const ConvolutionGeometry& geometry, const double* output_grad,
+                     const double* input, double* weight_grad) {
   std::fill_n(weight_grad, geometry.groups * geometry.out_channels * geometry.patch_size(), 0);
-  for_each_block<T>(geometry, 0, geometry.output_pixels(),
-                    [&](const Block& block, const Matrix<T>& patches) {
-                      unfold(geometry, input, block.group, block.first, patches);
-                      gemm(outputs_of(geometry, output_grad, block).transposed(), patches,
-                           filters_of(geometry, weight_grad, block), 1, 1);
-                    });
+  for_each_patch_block(geometry, 0, geometry.output_pixels(),
+                       [&](const Block& block, const Matrix<double>& patches) {
+                         unfold(geometry, input, block.group, block.first, patches);
+                         gemm({outputs_of(geometry, output_grad, block).transposed(), patches,
+                               filters_of(geometry, weight_grad, block), 1, 1});
+                       });
 }
 
-std::int64_t workspace(ConvolutionPass pass, const ConvolutionGeometry& geometry, DType dtype) {
-  const std::int64_t threads = pass == ConvolutionPass::kWeightGradient ? 1 : thread_count();
+std::optional<std::int64_t> workspace(const Convolution& call) {
+  if (call.input.dtype != float64) return std::nullopt;
+  const ConvolutionGeometry& geometry = call.geometry;
+  const std::int64_t threads = call.pass == ConvolutionPass::kWeightGradient ? 1 : thread_count();
   const std::int64_t pixels =
       pixels_in_block(geometry, ceil_div(geometry.output_pixels(), threads));
-  return threads *
-         engine::MemoryPool::capacity_for(pixels * geometry.patch_size() * itemsize(dtype));
+  return threads * Scratch::footprint(pixels * geometry.patch_size() * itemsize(float64));
 }
 
-template void unfold(const ConvolutionGeometry&, const float*, std::int64_t, std::int64_t,
-                     const Matrix<float>&);
-template void convolve(const ConvolutionGeometry&, const float*, const float*, const float*,
-                       float*);
-template void convolve(const ConvolutionGeometry&, const double*, const double*, const double*,
-                       double*);
-template void input_gradient(const ConvolutionGeometry&, const float*, const float*, float*);
-template void input_gradient(const ConvolutionGeometry&, const double*, const double*, double*);
-template void weight_gradient(const ConvolutionGeometry&, const float*, const float*, float*);
-template void weight_gradient(const ConvolutionGeometry&, const double*, const double*, double*);
+bool run(const Convolution& call) {
+  if (call.input.dtype != float64) return false;
+  auto* input = call.input.as<double>();
+  auto* weight = call.weight.as<double>();
+  auto* output = call.output.as<double>();
+  if (call.pass == ConvolutionPass::kForward) {
+    convolve(call.geometry, input, weight, call.bias.as<double>(), output);
+  } else if (call.pass == ConvolutionPass::kInputGradient) {
+    input_gradient(call.geometry, output, weight, input);
+  } else {
+    weight_gradient(call.geometry, output, input, weight);
+  }
+  if (call.epilogue != nullptr) call.epilogue->run();
+  return true;
+}
+
+}  // namespace
+
+const ConvolutionAlgorithm kAlgorithm = {workspace, run};
 
 }  // namespace plait::cpu::unfolded

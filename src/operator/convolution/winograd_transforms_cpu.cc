@@ -1,23 +1,27 @@
 #include "operator/convolution/winograd_transforms_cpu.h"
 
-#include "operator/convolution/tiles_cpu.h"
+#include "backend/cpu/micro_kernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "operator/convolution/winograd_transforms_cpu.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backend/cpu/simd_storage-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::winograd::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using plait::HWY_NAMESPACE::load_widened;
+using plait::HWY_NAMESPACE::store_narrowed;
 
 using Lanes = hn::CappedTag<float, kPanelWidth>;
 using Vector = hn::Vec<Lanes>;
 
-HWY_INLINE Vector load(const float* from) { return hn::LoadU(Lanes(), from); }
-HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Lanes(), to); }
+HWY_INLINE Vector load(const auto* from) { return load_widened(Lanes(), from, kPanelWidth); }
+HWY_INLINE void store(Vector value, auto* to) { store_narrowed(value, Lanes(), to, kPanelWidth); }
 HWY_INLINE Vector half(Vector value) { return hn::Mul(value, hn::Set(Lanes(), 0.5F)); }
 
 // Each matrix reads `in(i)` for its `kIn` columns and calls `out(i, value)` for its `kOut` rows.
@@ -134,14 +138,23 @@ HWY_INLINE void note_flaws(Vector value, Vector& flaws) {
 
 HWY_INLINE bool is_flawless(Vector flaws) { return hn::AllFalse(Lanes(), hn::IsNaN(flaws)); }
 
+template <class Matrix, class Item>
+HWY_INLINE void pixels_to_terms(const Pixels<Item> pixels, IndexRange channels,
+                                const Terms& terms) {
+  const auto run = [&]<class T>() HWY_ATTR {
+    const auto source = [=](std::int64_t item, int i) HWY_ATTR {
+      return static_cast<const T*>(pixels.items[item][i]) + channels.begin;
+    };
+    transform<Matrix>(pixels.count, channels.size(), source, writer(terms));
+  };
+  pixels.dtype == float32 ? run.template operator()<float>() : run.template operator()<BFloat16>();
+}
+
 }  // namespace
 
-HWY_FLATTEN void patches_to_terms(const Patch* patches, std::int64_t count, IndexRange channels,
+HWY_FLATTEN void patches_to_terms(const Pixels<Patch>& patches, IndexRange channels,
                                   const Terms& terms) {
-  transform<MatrixBTransposed>(
-      count, channels.end - channels.begin,
-      [=](std::int64_t item, int i) HWY_ATTR { return patches[item][i] + channels.begin; },
-      writer(terms));
+  pixels_to_terms<MatrixBTransposed>(patches, channels, terms);
 }
 
 HWY_FLATTEN void filters_to_terms(const float* filters, std::int64_t count, const Terms& terms) {
@@ -152,38 +165,35 @@ HWY_FLATTEN void filters_to_terms(const float* filters, std::int64_t count, cons
       writer(terms));
 }
 
-HWY_FLATTEN void squares_to_terms(const Square<const float>* squares, std::int64_t count,
-                                  IndexRange channels, const Terms& terms) {
-  transform<MatrixA>(
-      count, channels.end - channels.begin,
-      [=](std::int64_t item, int i) HWY_ATTR { return squares[item][i] + channels.begin; },
-      writer(terms));
+HWY_FLATTEN void squares_to_terms(const Pixels<Square>& squares, IndexRange channels,
+                                  const Terms& terms) {
+  pixels_to_terms<MatrixA>(squares, channels, terms);
 }
 
-HWY_FLATTEN bool terms_to_squares(const Terms& terms, std::int64_t count, IndexRange channels,
-                                  const float* bias, const Square<float>* squares) {
+HWY_FLATTEN bool terms_to_squares(const Terms& terms, IndexRange channels, const float* bias,
+                                  const Pixels<Square>& squares) {
   Vector flaws = hn::Zero(Lanes());
-  transform<MatrixATransposed>(count, channels.end - channels.begin, reader(terms),
-                               [&](std::int64_t item, int i, std::int64_t lane, Vector value)
-                                   HWY_ATTR {
-                                     note_flaws(value, flaws);
-                                     if (bias != nullptr)
-                                       value = hn::Add(value, load(bias + channels.begin + lane));
-                                     store(value, squares[item][i] + channels.begin + lane);
-                                   });
+  const auto run = [&, items = squares.items]<class T>() HWY_ATTR {
+    const auto sink = [&](std::int64_t item, int i, std::int64_t lane, Vector value) HWY_ATTR {
+      note_flaws(value, flaws);
+      if (bias != nullptr) value = hn::Add(value, load(bias + channels.begin + lane));
+      store(value, static_cast<T*>(items[item][i]) + channels.begin + lane);
+    };
+    transform<MatrixATransposed>(squares.count, channels.size(), reader(terms), sink);
+  };
+  squares.dtype == float32 ? run.template operator()<float>() : run.template operator()<BFloat16>();
   return is_flawless(flaws);
 }
 
-HWY_FLATTEN bool terms_to_filters(const Terms& terms, std::int64_t count, std::int64_t width,
-                                  float* filters, std::int64_t filter_step, std::int64_t tap_step) {
+HWY_FLATTEN bool terms_to_filters(const Terms& terms, std::int64_t count, std::int64_t width) {
   Vector flaws = hn::Zero(Lanes());
   transform<MatrixGTransposed>(
       count, width, reader(terms),
-      [&](std::int64_t item, int tap, std::int64_t lane, Vector value) HWY_ATTR {
-        float* total = filters + item * filter_step + tap * tap_step + lane;
-        note_flaws(value, flaws);
-        store(hn::Add(load(total), value), total);
-      });
+      [&, write = writer(terms)](std::int64_t item, int tap, std::int64_t lane, Vector value)
+          HWY_ATTR {
+            note_flaws(value, flaws);
+            write(item, tap, lane, value);
+          });
   return is_flawless(flaws);
 }
 
@@ -199,29 +209,25 @@ HWY_EXPORT(squares_to_terms);
 HWY_EXPORT(terms_to_squares);
 HWY_EXPORT(terms_to_filters);
 
-void transform_patches(const Patch* patches, std::int64_t count, IndexRange channels,
-                       const Terms& terms) {
-  HWY_DYNAMIC_DISPATCH(patches_to_terms)(patches, count, channels, terms);
+void transform_patches(const Pixels<Patch>& patches, IndexRange channels, const Terms& terms) {
+  HWY_DYNAMIC_DISPATCH(patches_to_terms)(patches, channels, terms);
 }
 
 void transform_filters(const float* filters, std::int64_t count, const Terms& terms) {
   HWY_DYNAMIC_DISPATCH(filters_to_terms)(filters, count, terms);
 }
 
-void transform_squares(const Square<const float>* squares, std::int64_t count, IndexRange channels,
-                       const Terms& terms) {
-  HWY_DYNAMIC_DISPATCH(squares_to_terms)(squares, count, channels, terms);
+void transform_squares(const Pixels<Square>& squares, IndexRange channels, const Terms& terms) {
+  HWY_DYNAMIC_DISPATCH(squares_to_terms)(squares, channels, terms);
 }
 
-bool restore_squares(const Terms& terms, std::int64_t count, IndexRange channels, const float* bias,
-                     const Square<float>* squares) {
-  return HWY_DYNAMIC_DISPATCH(terms_to_squares)(terms, count, channels, bias, squares);
+bool restore_squares(const Terms& terms, IndexRange channels, const float* bias,
+                     const Pixels<Square>& squares) {
+  return HWY_DYNAMIC_DISPATCH(terms_to_squares)(terms, channels, bias, squares);
 }
 
-bool add_to_filters(const Terms& terms, std::int64_t count, std::int64_t width, float* filters,
-                    std::int64_t filter_step, std::int64_t tap_step) {
-  return HWY_DYNAMIC_DISPATCH(terms_to_filters)(terms, count, width, filters, filter_step,
-                                                tap_step);
+bool restore_filters(const Terms& terms, std::int64_t count, std::int64_t width) {
+  return HWY_DYNAMIC_DISPATCH(terms_to_filters)(terms, count, width);
 }
 
 }  // namespace plait::cpu::winograd

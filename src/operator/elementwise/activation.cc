@@ -61,6 +61,11 @@ Expr bounded(X x, X low, X high) { return select(x <= low, low, select(x >= high
 const Elementwise kHardtanh("hardtanh", kFloating,
                             [](X x, X low, X high) { return bounded(x, low, high); });
 
+// The gradient needs only the result, so the input need not be stored.
+const Elementwise kRelu6(
+    "relu6", kFloating, [](X x) { return bounded(x, 0, 6); },
+    [](X, X y, X g) { return select(y <= 0, 0, select(y >= 6, 0, g)); });
+
 const Elementwise kHardsigmoid("hardsigmoid", kFloating,
                                [](X x) { return (bounded(x, -3, 3) + 3) / 6; });
 
@@ -145,12 +150,12 @@ Tensor hardtanh(const Tensor& input, double min_val, double max_val) {
     fail(ErrorKind::kValue, "hardtanh: min_val, {}, must not be above max_val, {}", min_val,
          max_val);
   }
-  return kHardtanh(input, min_val, max_val);
+  return min_val == 0 && max_val == 6 ? kRelu6(input) : kHardtanh(input, min_val, max_val);
 }
 
 Tensor relu6(const Tensor& input) {
   PLAIT_COMPOSITE_IN(kFunctional, relu6, "relu6(input)", "min(max(input, 0), 6).");
-  return kHardtanh(input, 0.0, 6.0);
+  return kRelu6(input);
 }
 
 Tensor hardsigmoid(const Tensor& input) {

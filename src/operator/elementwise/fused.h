@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/bound_formula.h"
+#include "backend/cpu/gemm.h"
 #include "operator/elementwise/elementwise.h"
 #include "plait/extension/kernel.h"
 
@@ -49,6 +50,20 @@ class Epilogue {
   Buffer result_;
   BoundFormula formula_;
 };
+
+/// Calls `multiply` with a `product` that applies `epilogue` to each part of its result, unless
+/// that is null. The rows of the result are contiguous, and it starts `offset` elements into the
+/// output.
+template <class Multiply>
+void with_epilogue(Product product, const BoundFormula* epilogue, std::int64_t offset,
+                   const Multiply& multiply) {
+  const auto apply = [&, pitch = product.c.row_stride](const Part& part) {
+    epilogue->run_rows(offset + part.row * pitch + part.column, part.columns, part.rows, pitch);
+  };
+  const FinishPart finish = apply;
+  product.finish = epilogue != nullptr ? &finish : nullptr;
+  multiply(product);
+}
 
 }  // namespace cpu
 }  // namespace plait

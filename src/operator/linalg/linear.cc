@@ -1,6 +1,5 @@
 #include "operator/linalg/linear.h"
 
-#include "backend/cpu/bfloat16_gemm.h"
 #include "core/fail.h"
 #include "operator/linalg/matmul.h"
 #include "plait/extension/function.h"
@@ -43,24 +42,10 @@ void infer_linear(Inference& call) {
   if (call.needs_gradient(kWeight)) call.keep_input(kInput);
 }
 
-const Operator kBiasGradient({
-    .name = "bias_gradient",
-    .infer = [](Inference& call) { call.add_output({call.shape(0)[1]}, call.dtype(0)); },
-    .cpu = {.run = cpu::bias_gradient_kernel, .workspace = cpu::bias_gradient_workspace},
-    .composed = [](Inputs inputs, const Attributes& /*attributes*/) -> TensorList {
-      return {sum(inputs[0], 0)};
-    },
-});
-
-Tensor bias_gradient(const Tensor& grad) {
-  return grad.dtype() == float32 && is_dense(grad) ? invoke(kBiasGradient, {grad})[0]
-                                                   : sum(grad, 0);
-}
-
 TensorList linear_gradient(const GradientCall& call) {
   const Tensor grad = stack_rows(call.grad());
   TensorList gradients(3);
-  if (call.needs(kBias)) gradients[kBias] = bias_gradient(grad);
+  if (call.needs(kBias)) gradients[kBias] = sum(grad, 0);
   if (call.needs(kWeight)) {
     gradients[kWeight] =
         matmul_in_order(grad.mT(), stack_rows(call.input(kInput)), call.input_order(kWeight));
@@ -79,10 +64,12 @@ const Operator kLinear({
     .name = "linear",
     .infer = infer_linear,
     .cpu = {.run = cpu::linear_kernel,
-            .widens_halves = true,
-            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::linear_workspace,
-            .fusions = {.with_epilogue = cpu::fused_linear_kernel}},
+            .fusions = {.with_epilogue = cpu::fused_linear_kernel,
+                        .stores_as = stores_unrounded,
+                        .rounded_input = kWeight,
+                        .may_mix_dtypes = cpu::gemm_may_mix_dtypes,
+                        .product = Fusions::Product::kTransposed}},
     .gradient = linear_gradient,
     .multiply_adds = [](std::span<const Shape> inputs,
                         const Shape& result) { return result.numel() * inputs[0].back(); },

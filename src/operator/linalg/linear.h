@@ -12,11 +12,6 @@ void linear_kernel(const KernelCall& call);
 /// The same, with an epilogue (operator/elementwise/fused.h).
 void fused_linear_kernel(const KernelCall& call);
 
-/// Sums a row-major float32 (rows, out) over its rows, which may be none. It only serves to make
-/// `sum` faster, and a device may leave it out.
-void bias_gradient_kernel(const KernelCall& call);
-
 std::int64_t linear_workspace(const KernelCall& call, Device device);
-std::int64_t bias_gradient_workspace(const KernelCall& call, Device device);
 
 }  // namespace plait::cpu

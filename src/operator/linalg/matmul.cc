@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/cpu/bfloat16_gemm.h"
 #include "core/fail.h"
 #include "plait/extension/function.h"
 #include "plait/extension/invoke.h"
@@ -70,11 +69,13 @@ const Operator kMatmul({
     .name = "matmul",
     .infer = infer_matmul,
     .cpu = {.run = cpu::matmul_kernel,
-            .widens_halves = true,
-            .takes_bfloat16 = cpu::has_bfloat16_products,
             .workspace = cpu::matmul_workspace,
             .fusions = {.with_epilogue = cpu::fused_matmul_kernel,
-                        .writes_layout = has_contiguous_rows_or_columns}},
+                        .writes_layout = has_contiguous_rows_or_columns,
+                        .stores_as = stores_unrounded,
+                        .rounded_input = 1,
+                        .may_mix_dtypes = cpu::gemm_may_mix_dtypes,
+                        .product = Fusions::Product::kPlain}},
     .gradient = matmul_gradient,
     .multiply_adds = [](std::span<const Shape> inputs,
                         const Shape& result) { return result.numel() * inputs[0].back(); },

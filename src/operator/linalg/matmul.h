@@ -25,8 +25,10 @@ namespace cpu {
 /// attributes' order. `k` may be 0, which gives zeros. Integers wrap, and bools give the "or" of
 /// "and"s.
 void matmul_kernel(const KernelCall& call);
-/// The same for float32 and float64, with an epilogue (operator/elementwise/fused.h).
+/// The same for floating dtypes, with an epilogue (operator/elementwise/fused.h).
 void fused_matmul_kernel(const KernelCall& call);
+/// oneDNN, which drives a matrix unit, wants factors of one dtype.
+bool gemm_may_mix_dtypes(const KernelCall& call);
 std::int64_t matmul_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
-#include "backend/cpu/bfloat16_gemm.h"
 #include "backend/cpu/gemm.h"
+#include "backend/cpu/processor.h"
 #include "backend/cpu/threads.h"
 #include "backend/strided_loop.h"
 #include "core/element.h"
@@ -13,24 +13,13 @@
 namespace plait::cpu {
 namespace {
 
-/// Up to this many multiplications take less time than a call into a library.
+/// Up to this many multiplications take less time than setting up a tile.
 constexpr std::int64_t kFewProducts = 128;
 /// GEMM does about this many multiplications in the time that an elementwise loop takes for one.
 constexpr std::int64_t kProductsPerElement = 8;
 
 /// The leading axes of an operand.
 Buffer batch_of(const Buffer& x) { return x.axes(0, x.ndim() - 2); }
-
-template <class T>
-Matrix<T> first_matrix(const Buffer& x) {
-  return {x.data<T>(), x.size(-2), x.size(-1), x.stride(-2), x.stride(-1)};
-}
-
-template <class T>
-Matrix<T> moved(Matrix<T> x, std::int64_t offset) {
-  x.data += offset;
-  return x;
-}
 
 /// The number of multiplications, or a number too great for the difference to matter.
 std::int64_t product_count(std::int64_t results, std::int64_t depth) {
@@ -54,147 +43,125 @@ void multiply_by_loops(const Matrix<const T>& a, const Matrix<const T>& b, const
   }
 }
 
-template <class T>
-void multiply(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) {
-  if (product_count(c.rows * c.columns, a.columns) <= kFewProducts) {
-    multiply_by_loops(a, b, c);
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    bfloat16_gemm(a, b, c, nullptr);
-  } else if constexpr (std::is_floating_point_v<T>) {
-    gemm(a, b, c);
-  } else {
-    parallel_for(c.rows, grain_for(product_count(c.columns, a.columns)),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   multiply_by_loops(a.row_range(begin, end - begin), b,
-                                     c.row_range(begin, end - begin));
-                 });
-  }
-}
-
-/// The rows or the columns of `c` are contiguous, and it starts `offset` elements into the output.
-template <class T>
-void multiply_and_finish(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c,
-                         const BoundFormula& epilogue, std::int64_t offset) {
-  if (c.column_stride != 1)
-    return multiply_and_finish(b.transposed(), a.transposed(), c.transposed(), epilogue, offset);
-  const auto apply_epilogue = [&](const Part& part) {
-    epilogue.run_rows(offset + part.row * c.row_stride + part.column, part.columns, part.rows,
-                      c.row_stride);
-  };
-  const FinishPart finish = apply_epilogue;
-  gemm_and_finish<T>(a, b, c, nullptr, &finish);
+void multiply(const Product& item) {
+  const auto& [a, b, c, alpha, beta, bias, finish] = item;
+  const DType dtype = c.data.dtype;
+  const bool is_few = product_count(c.rows * c.columns, a.columns) <= kFewProducts;
+  if (is_floating(dtype) && (!is_few || a.data.dtype != dtype || b.data.dtype != dtype))
+    return gemm(item);
+  visit_dtype(dtype, [&]<class T>() {
+    const auto multiply_rows = [&](std::int64_t begin, std::int64_t end) {
+      multiply_by_loops<T>(typed<const T>(item.a.row_range(begin, end - begin)),
+                           typed<const T>(item.b), typed<T>(item.c.row_range(begin, end - begin)));
+    };
+    if (is_few) return multiply_rows(0, item.c.rows);
+    parallel_for(item.c.rows, grain_for(product_count(item.c.columns, item.a.columns)),
+                 multiply_rows);
+  });
 }
 
 /// True if the rows of matrices `stride` apart are evenly spaced throughout.
-template <class T>
-bool rows_continue(const Matrix<T>& x, std::int64_t stride) {
+bool rows_continue(const AnyMatrix& x, std::int64_t stride) {
   return x.rows == 1 || stride == x.rows * x.row_stride;
 }
 
-template <class T>
-void stack(Matrix<T>& x, std::int64_t count, std::int64_t stride) {
+void stack(AnyMatrix& x, std::int64_t count, std::int64_t stride) {
   if (x.rows == 1) x.row_stride = stride;
   x.rows *= count;
 }
 
+/// A call as products of matrices.
+struct Items {
+  explicit Items(const KernelCall& call)
+      : first{first_matrix(call.inputs[0]), first_matrix(call.inputs[1]),
+              first_matrix(call.outputs[0])} {
+    if (call.outputs[0].ndim() == 2) return;
+    const std::array batches = {batch_of(call.outputs[0]), batch_of(call.inputs[0]),
+                                batch_of(call.inputs[1])};
+    auto& [sizes, strides] = loop.emplace(std::array{batches.data(), &batches[1], &batches[2]});
+    // Items that share `b` are one taller product.
+    if (strides[2].back() == 0 && rows_continue(first.a, strides[1].back()) &&
+        rows_continue(first.c, strides[0].back())) {
+      stack(first.a, sizes.back(), strides[1].back());
+      stack(first.c, sizes.back(), strides[0].back());
+      sizes.back() = 1;
+    }
+    count = product(sizes);
+  }
+
+  [[nodiscard]] std::int64_t work() const {
+    return product_count(first.c.rows * first.c.columns, first.a.columns);
+  }
+  /// A few large items would leave threads idle, so all threads then work on each in turn.
+  [[nodiscard]] bool share_threads() const {
+    constexpr std::int64_t kLargeItem = 1 << 22;
+    const std::int64_t threads = thread_count();
+    return count == 1 || (work() >= kLargeItem && count < 4 * threads && count % threads != 0);
+  }
+
+  Product first;
+  /// Over the result and the factors, if there is a batch.
+  std::optional<StridedLoop> loop;
+  std::int64_t count = 1;
+};
+
 /// Returns false if it has left the epilogue to its caller, as it does for small or scattered
 /// items.
-template <class T>
 bool multiply_batch(const KernelCall& call, const BoundFormula* epilogue) {
   constexpr std::int64_t kFewestFinishedAlone = 2048;
-  Matrix<const T> a = first_matrix<const T>(call.inputs[0]);
-  const Matrix<const T> b = first_matrix<const T>(call.inputs[1]);
-  Matrix<T> c = first_matrix<T>(call.outputs[0]);
+  const Items items(call);
+  const AnyMatrix& c = items.first.c;
   const bool finishes = epilogue != nullptr && c.rows * c.columns >= kFewestFinishedAlone &&
                         std::min(c.rows, c.columns) > 1 &&
                         std::min(c.row_stride, c.column_stride) == 1;
-  const auto multiply_at = [&](std::int64_t in_a, std::int64_t in_b, std::int64_t in_c) {
-    if constexpr (std::is_floating_point_v<T>) {
-      if (finishes)
-        return multiply_and_finish(moved(a, in_a), moved(b, in_b), moved(c, in_c), *epilogue, in_c);
-    }
-    multiply(moved(a, in_a), moved(b, in_b), moved(c, in_c));
+  const auto multiply_at = [&](std::int64_t in_c, std::int64_t in_a, std::int64_t in_b) {
+    Product item = items.first;
+    item.a.data = item.a.data + in_a;
+    item.b.data = item.b.data + in_b;
+    item.c.data = item.c.data + in_c;
+    if (!finishes) return multiply(item);
+    if (item.c.column_stride != 1)
+      item = {item.b.transposed(), item.a.transposed(), item.c.transposed()};
+    with_epilogue(item, epilogue, in_c, gemm);
   };
-  if (call.outputs[0].ndim() == 2) {
+  if (!items.loop) {
     multiply_at(0, 0, 0);
     return finishes;
   }
-
-  const std::array batches = {batch_of(call.outputs[0]), batch_of(call.inputs[0]),
-                              batch_of(call.inputs[1])};
-  StridedLoop loop(std::array{batches.data(), &batches[1], &batches[2]});
-  const Ints& c_strides = loop.strides[0];
-  const Ints& a_strides = loop.strides[1];
-  const Ints& b_strides = loop.strides[2];
-  // Items that share `b` are one taller product.
-  if (b_strides.back() == 0 && rows_continue(a, a_strides.back()) &&
-      rows_continue(c, c_strides.back())) {
-    stack(a, loop.sizes.back(), a_strides.back());
-    stack(c, loop.sizes.back(), c_strides.back());
-    loop.sizes.back() = 1;
-  }
-
-  const auto multiply_items = [&](std::int64_t begin, std::int64_t end) {
-    Odometer in_a(loop.sizes, a_strides, begin);
-    Odometer in_b(loop.sizes, b_strides, begin);
-    Odometer in_c(loop.sizes, c_strides, begin);
+  const auto multiply_items = [&, &loop = *items.loop](std::int64_t begin, std::int64_t end) {
+    std::array places = {Odometer(loop.sizes, loop.strides[0], begin),
+                         Odometer(loop.sizes, loop.strides[1], begin),
+                         Odometer(loop.sizes, loop.strides[2], begin)};
     for (std::int64_t item = begin; item < end; ++item) {
-      multiply_at(in_a.offset(), in_b.offset(), in_c.offset());
-      in_a.advance();
-      in_b.advance();
-      in_c.advance();
+      multiply_at(places[0].offset(), places[1].offset(), places[2].offset());
+      for (Odometer& place : places) place.advance();
     }
   };
-  const std::int64_t items = product(loop.sizes);
-  const std::int64_t work = product_count(c.rows * c.columns, a.columns);
-  // A few large items would leave threads idle, so all threads then work on each in turn.
-  constexpr std::int64_t kLargeItem = 1 << 22;
-  const std::int64_t threads = thread_count();
-  if (work >= kLargeItem && items < 4 * threads && items % threads != 0) {
-    multiply_items(0, items);
+  if (items.share_threads()) {
+    multiply_items(0, items.count);
   } else {
-    parallel_for(items, grain_for(std::max(work / kProductsPerElement, kFewProducts)),
+    parallel_for(items.count, grain_for(std::max(items.work() / kProductsPerElement, kFewProducts)),
                  multiply_items);
   }
   return finishes;
 }
 
-template <class T>
-std::int64_t item_workspace(const KernelCall& call) {
-  return gemm_workspace(first_matrix<const T>(call.inputs[0]),
-                        first_matrix<const T>(call.inputs[1]), first_matrix<T>(call.outputs[0]));
-}
-
 }  // namespace
 
-void matmul_kernel(const KernelCall& call) {
-  visit_dtype(call.outputs[0].dtype, [&]<class T>() {
-    if constexpr (!std::is_same_v<T, Float16>) {
-      multiply_batch<T>(call, nullptr);
-    }
-  });
-}
+void matmul_kernel(const KernelCall& call) { multiply_batch(call, nullptr); }
 
 void fused_matmul_kernel(const KernelCall& call) {
   const Epilogue epilogue(call);
-  if (call.outputs[0].dtype == bfloat16) {
-    multiply_batch<BFloat16>(call, nullptr);
-    return epilogue.formula()->run();
-  }
-  const auto run =
-      call.outputs[0].dtype == float32 ? multiply_batch<float> : multiply_batch<double>;
-  if (!run(call, epilogue.formula())) epilogue.formula()->run();
+  if (!multiply_batch(call, epilogue.formula())) epilogue.formula()->run();
+}
+
+bool gemm_may_mix_dtypes(const KernelCall& /*call*/) {
+  return bfloat16_unit() != Bfloat16Unit::kMatrixUnit;
 }
 
 std::int64_t matmul_workspace(const KernelCall& call, Device /*device*/) {
-  const DType dtype = call.outputs[0].dtype;
-  if (!is_floating(dtype)) return 0;
-  if (dtype == bfloat16) {
-    return bfloat16_gemm_workspace(first_matrix<const BFloat16>(call.inputs[0]),
-                                   first_matrix<const BFloat16>(call.inputs[1]),
-                                   first_matrix<BFloat16>(call.outputs[0]), false);
-  }
-  return dtype == float32 ? item_workspace<float>(call) : item_workspace<double>(call);
+  if (!is_floating(call.outputs[0].dtype)) return 0;
+  return gemm_workspace(Items(call).first);
 }
 
 }  // namespace plait::cpu

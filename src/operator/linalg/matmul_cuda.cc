@@ -140,11 +140,6 @@ void linear_kernel(const KernelCall& call) {
   multiply(input, transposed, call.inputs[2], *reshaped(call.outputs[0], {rows, outputs}));
 }
 
-/// It sums in float32, which is how weights want their gradients under `autocast`.
-bool stores_product_as(DType inferred, DType stored) {
-  return is_half(inferred) && stored == float32;
-}
-
 /// An estimate, for forecasts. cuBLASLt is offered 32 MiB, and wants it only to split long sums.
 std::int64_t estimate_workspace(const KernelCall& call, Device /*device*/) {
   return std::min(operand_bytes(call), std::int64_t{32} << 20);
@@ -153,7 +148,7 @@ std::int64_t estimate_workspace(const KernelCall& call, Device /*device*/) {
 const KernelRegistration kMatmul(DeviceType::kCuda, {"matmul"},
                                  {.run = matmul_kernel,
                                   .workspace = estimate_workspace,
-                                  .fusions = {.stores_as = stores_product_as}});
+                                  .fusions = {.stores_as = stores_unrounded}});
 const KernelRegistration kLinear(DeviceType::kCuda, {"linear"}, {.run = linear_kernel});
 
 }  // namespace

@@ -92,13 +92,14 @@ const Operator kCrossEntropyBackward({
     .infer = infer_backward,
     .cpu = {.run = cpu::cross_entropy_backward_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = true,
             .may_overwrite_input = true},
 });
 
 const Operator kNllLossBackward({
     .name = "nll_loss_backward",
     .infer = infer_backward,
-    .cpu = {.run = cpu::nll_loss_backward_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::nll_loss_backward_kernel, .widens_halves = true, .takes_bfloat16 = true},
 });
 
 TensorList cross_entropy_gradient(const GradientCall& call) {
@@ -166,7 +167,8 @@ const Operator kCrossEntropy({
     .infer = infer_cross_entropy,
     .cpu = {.run = cpu::cross_entropy_kernel,
             .check_indices = cpu::check_classes,
-            .widens_halves = true},
+            .widens_halves = true,
+            .takes_bfloat16 = true},
     .gradient = cross_entropy_gradient,
     .composed = composed_cross_entropy,
 });
@@ -176,7 +178,8 @@ const Operator kNllLoss({
     .infer = infer_nll_loss,
     .cpu = {.run = cpu::nll_loss_kernel,
             .check_indices = cpu::check_classes,
-            .widens_halves = true},
+            .widens_halves = true,
+            .takes_bfloat16 = true},
     .gradient = nll_loss_gradient,
     .composed = composed_nll_loss,
 });

@@ -24,7 +24,7 @@ struct Samples {
       : attrs(call.attrs<ClassLossAttrs>()),
         rows(call.inputs[1].numel()),
         classes(call.inputs[0].size(class_axis(call.inputs[0].ndim()))),
-        input(call.inputs[0].data<T>()),
+        input(call.inputs[0]),
         targets(call.inputs[1].data<std::int64_t>()),
         weights(call.inputs[2].data<T>()) {}
 
@@ -69,13 +69,19 @@ struct Samples {
   ClassLossAttrs attrs;
   std::int64_t rows;
   std::int64_t classes;
-  const T* input;
+  Values<T> input;
   const std::int64_t* targets;
   /// May be null.
   const T* weights;
 };
 
 constexpr std::int64_t kCostOfExp = 4;
+
+template <class T>
+void clear(Values<T> row, std::int64_t length) {
+  std::fill_n(reinterpret_cast<std::byte*>(row.wide()),
+              length * (row.is_narrow() ? sizeof(BFloat16) : sizeof(T)), std::byte{0});
+}
 
 /// Writes the loss and the total weight. `loss_of(row, target)` is called for the counted rows.
 template <class T, class LossOf>
@@ -106,18 +112,18 @@ void write_gradients(const KernelCall& call, const Samples<T>& samples, std::int
   const double factor =
       samples.attrs.reduction == LossReduction::kMean ? 1.0 / *call.inputs[4].data<T>() : 1.0;
   samples.for_each_row(cost, [&](std::int64_t row) {
-    T* result = call.outputs[0].data<T>() + row * samples.classes;
+    const Values<T> result = Values<T>(call.outputs[0]) + row * samples.classes;
     if (const std::int64_t target = samples.targets[row]; samples.is_counted(target)) {
       fill(row, target, gradient[samples.is_reduced() ? 0 : row] * factor, result);
     } else {
-      std::fill_n(result, samples.classes, T{0});
+      clear(result, samples.classes);
     }
   });
 }
 
 /// A NaN that `row_max` overlooks still reaches the sum.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN RowNormalizer<T> normalizer_of(const T* x, std::int64_t classes) {
+HWY_NOINLINE HWY_FLATTEN RowNormalizer<T> normalizer_of(Values<T> x, std::int64_t classes) {
   const T peak = row_max(x, classes);
   const double sum = sum_terms<T>(classes, [&](auto at) HWY_ATTR {
     return vector_exp_bounded(hn::ScalableTag<T>(),
@@ -128,7 +134,7 @@ HWY_NOINLINE HWY_FLATTEN RowNormalizer<T> normalizer_of(const T* x, std::int64_t
 
 /// The weighted sum of how far each logit is below `peak`.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN double sum_of_gaps(const T* x, T peak, const T* weights,
+HWY_NOINLINE HWY_FLATTEN double sum_of_gaps(Values<T> x, T peak, const T* weights,
                                             std::int64_t classes) {
   return sum_terms<T>(classes, [&](auto at) HWY_ATTR {
     const auto gap = hn::Sub(splat(peak), at.load(x, peak));
@@ -138,13 +144,13 @@ HWY_NOINLINE HWY_FLATTEN double sum_of_gaps(const T* x, T peak, const T* weights
 
 /// `scale * probabilities - shift * weights`.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void write_probabilities(const T* x, RowNormalizer<T> normalizer, T scale,
+HWY_NOINLINE HWY_FLATTEN void write_probabilities(Values<T> x, RowNormalizer<T> normalizer, T scale,
                                                   T shift, const T* weights, std::int64_t classes,
-                                                  T* result) {
+                                                  Values<T> result) {
   for_each_vector<T>(0, classes, [&](auto at) HWY_ATTR {
-    const auto probability =
-        vector_exp(hn::ScalableTag<T>(),
-                   hn::Sub(hn::Sub(at.load(x), splat(normalizer.peak)), splat(normalizer.log_sum)));
+    const auto probability = vector_exp_bounded(
+        hn::ScalableTag<T>(),
+        hn::Sub(hn::Sub(at.load(x), splat(normalizer.peak)), splat(normalizer.log_sum)));
     const auto share = weights != nullptr ? hn::Mul(splat(shift), at.load(weights)) : splat(shift);
     at.store(hn::MulSub(probability, splat(scale), share), result);
   });
@@ -158,7 +164,7 @@ void cross_entropy(const KernelCall& call) {
   auto* normalizers = call.outputs[2].data<RowNormalizer<T>>();
   std::fill_n(normalizers, samples.rows, RowNormalizer<T>{});
   write_losses(call, samples, kCostOfExp, [&](std::int64_t row, std::int64_t target) {
-    const T* x = samples.input + row * samples.classes;
+    const Values<T> x = samples.input + row * samples.classes;
     const auto [peak, log_sum] = normalizers[row] = normalizer_of(x, samples.classes);
     const double loss =
         samples.target_share(target) * (static_cast<double>(peak) - x[target] + log_sum);
@@ -176,28 +182,36 @@ void cross_entropy_backward(const KernelCall& call) {
   const double share = samples.smoothing_share();
   const double smoothed_total = smooths ? share * samples.sum_of_weights() : 0;
   const auto* normalizers = call.inputs[5].data<RowNormalizer<T>>();
-  write_gradients(call, samples, kCostOfExp,
-                  [&](std::int64_t row, std::int64_t target, double scale, T* result) {
-                    const double at_target = samples.target_share(target);
-                    write_probabilities(samples.input + row * samples.classes, normalizers[row],
-                                        static_cast<T>(scale * (at_target + smoothed_total)),
-                                        static_cast<T>(scale * share),
-                                        smooths ? samples.weights : nullptr, samples.classes,
-                                        result);
-                    result[target] -= static_cast<T>(scale * at_target);
-                  });
+  write_gradients(
+      call, samples, kCostOfExp,
+      [&](std::int64_t row, std::int64_t target, double scale, Values<T> result) {
+        const double at_target = samples.target_share(target);
+        const Values<T> x = samples.input + row * samples.classes;
+        const auto write = [&](std::int64_t first, std::int64_t count, Values<T> to) {
+          write_probabilities(
+              x + first, normalizers[row], static_cast<T>(scale * (at_target + smoothed_total)),
+              static_cast<T>(scale * share),
+              smooths && samples.weights != nullptr ? samples.weights + first : nullptr, count, to);
+        };
+        // A difference of nearly equal terms must not be rounded to 16 bits first.
+        T unrounded = 0;
+        if (result.is_narrow()) write(target, 1, &unrounded);
+        write(0, samples.classes, result);
+        result.set(target, (result.is_narrow() ? unrounded : result[target]) -
+                               static_cast<T>(scale * at_target));
+      });
 }
 
 void run_cross_entropy(const KernelCall& call) {
-  visit_float(call.inputs[0].dtype, [&]<class T>() { cross_entropy<T>(call); });
+  visit_computed(call.inputs[0].dtype, [&]<class T>() { cross_entropy<T>(call); });
 }
 
 void run_cross_entropy_backward(const KernelCall& call) {
-  visit_float(call.inputs[0].dtype, [&]<class T>() { cross_entropy_backward<T>(call); });
+  visit_computed(call.inputs[0].dtype, [&]<class T>() { cross_entropy_backward<T>(call); });
 }
 
 void run_nll_loss(const KernelCall& call) {
-  visit_float(call.inputs[0].dtype, [&]<class T>() {
+  visit_computed(call.inputs[0].dtype, [&]<class T>() {
     const Samples<T> samples(call);
     write_losses(call, samples, 0, [&](std::int64_t row, std::int64_t target) {
       return -samples.weight_of(target) * samples.input[row * samples.classes + target];
@@ -206,12 +220,12 @@ void run_nll_loss(const KernelCall& call) {
 }
 
 void run_nll_loss_backward(const KernelCall& call) {
-  visit_float(call.inputs[0].dtype, [&]<class T>() {
+  visit_computed(call.inputs[0].dtype, [&]<class T>() {
     const Samples<T> samples(call);
     write_gradients(call, samples, 1,
-                    [&](std::int64_t /*row*/, std::int64_t target, double scale, T* result) {
-                      std::fill_n(result, samples.classes, T{0});
-                      result[target] = static_cast<T>(-scale * samples.weight_of(target));
+                    [&](std::int64_t /*row*/, std::int64_t target, double scale, Values<T> result) {
+                      clear(result, samples.classes);
+                      result.set(target, static_cast<T>(-scale * samples.weight_of(target)));
                     });
   });
 }

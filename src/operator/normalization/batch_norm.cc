@@ -66,6 +66,14 @@ TensorList composed_batch_norm(Inputs inputs, const Attributes& attributes) {
                                 attributes.as<BatchNormAttrs>().eps, {input.shape(1)});
 }
 
+Fusions fusions_on_cpu() {
+  Fusions fusions = kBatchNormFusions;
+  fusions.with_relu6 = [](const Attributes& attributes) -> Attributes {
+    return BatchNormAttrs{.eps = attributes.as<BatchNormAttrs>().eps, .relu = true, .ceiling = 6};
+  };
+  return fusions;
+}
+
 Tensor untracked(const Tensor& x) { return x.requires_grad() ? x.detach() : x; }
 
 }  // namespace
@@ -80,13 +88,17 @@ const Operator kBatchNormBackward({
         },
     .cpu = {.run = cpu::batch_norm_backward_kernel,
             .widens_halves = true,
+            .takes_bfloat16 = true,
             .may_overwrite_input = true},
 });
 
 const Operator kBatchNorm({
     .name = "batch_norm",
     .infer = infer_batch_norm,
-    .cpu = {.run = cpu::batch_norm_kernel, .widens_halves = true, .fusions = kBatchNormFusions},
+    .cpu = {.run = cpu::batch_norm_kernel,
+            .widens_halves = true,
+            .takes_bfloat16 = true,
+            .fusions = fusions_on_cpu()},
     .gradient = batch_norm_gradient,
     .composed = composed_batch_norm,
 });

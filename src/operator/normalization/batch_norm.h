@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include "operator/normalization/moments.h"
 #include "operator/normalization/normalization.h"
 #include "operator/normalization/running_statistics.h"
@@ -16,10 +17,14 @@ struct BatchNormInput {
   enum Index : std::uint8_t { kInput, kWeight, kBias, kMean, kVariance, kResidual };
 };
 
+inline constexpr float kNoCeiling = std::numeric_limits<float>::infinity();
+
 struct BatchNormAttrs {
   double eps;
   /// The result goes through a ReLU. Only a compiled step sets it.
   bool relu = false;
+  /// That of the ReLU, which only the CPU has.
+  float ceiling = kNoCeiling;
 
   bool operator==(const BatchNormAttrs&) const = default;
 };
@@ -32,6 +37,7 @@ struct BatchNormBackwardAttrs {
   /// The gradient is that of a forward call with `relu` and no residual. Only a compiled step on
   /// the CPU sets it, and only with `training`.
   bool relu = false;
+  float ceiling = kNoCeiling;
 
   bool operator==(const BatchNormBackwardAttrs&) const = default;
 };

@@ -76,7 +76,7 @@ class Passes {
 };
 
 void batch_norm(const KernelCall& call) {
-  const auto [eps, relu] = call.attrs<BatchNormAttrs>();
+  const auto [eps, relu, cpu_ceiling] = call.attrs<BatchNormAttrs>();
   const Buffer& x = call.inputs[0];
   const Buffer& mean = call.inputs[3];
   const Buffer residual = call.inputs[BatchNormInput::kResidual];
@@ -90,7 +90,7 @@ void batch_norm(const KernelCall& call) {
 }
 
 void batch_norm_backward(const KernelCall& call) {
-  const auto [eps, training, wanted, cpu_relu] = call.attrs<BatchNormBackwardAttrs>();
+  const auto [eps, training, wanted, cpu_relu, cpu_ceiling] = call.attrs<BatchNormBackwardAttrs>();
   const Buffer& g = call.inputs[0];
   const Buffer& x = call.inputs[1];
   const Buffer& moments = call.inputs[3];

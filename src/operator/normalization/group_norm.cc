@@ -1,12 +1,15 @@
 // Group normalisation, and instance normalisation, which has a group for each channel.
 
+#include "operator/normalization/group_norm.h"
+#include "core/element.h"
 #include "core/fail.h"
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/widened_float.h"
-#include "operator/normalization/normalization.h"
+#include "operator/normalization/layer_norm.h"
 #include "operator/normalization/running_statistics.h"
 #include "plait/autograd.h"
 #include "plait/extension/function.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
@@ -22,22 +25,73 @@ using X = const expr::Expr&;
 const Elementwise kScaleAndShift("scale_and_shift", Typing::kFloating,
                                  [](X x, X scale, X shift) { return x * scale + shift; });
 
-Tensor normalize_groups(const Tensor& input, Dim groups, Dim channels_in_group,
-                        const Tensor& weight, const Tensor& bias, double eps) {
-  const Dim channels = input.shape(1);
-  check_parameter("weight", weight, input, {channels});
-  check_parameter("bias", bias, input, {channels});
-  const Dim length = channels_in_group * input.shape().slice(2, input.ndim()).numel();
-  const Tensor rows = input.reshape({input.shape(0), groups, length});
-  Tensor result = layer_norm(rows, {length}, {}, {}, eps).reshape(input.shape());
-  if (!weight.defined() && !bias.defined()) return result;
+AxisOrder kernel_order(const Tensor& x) {
+  return !is_dense(x) && is_dense(x, channels_last(x.ndim())) ? channels_last(x.ndim())
+                                                              : row_major();
+}
+
+void infer_group_norm(Inference& call) {
+  const auto& attrs = call.attrs<GroupNormAttrs>();
+  const Shape& shape = call.shape(0);
+  const DType dtype = call.common_float_dtype({0});
+  check_eps(attrs.eps);
+  require_parameter(call, 1, "weight", {shape[1]});
+  require_parameter(call, 2, "bias", {shape[1]});
+  const AxisOrder order = kernel_order(call.input(0));
+  call.require_layout(0, order);
+  call.add_output(shape, dtype, order);
+  call.add_output({shape[0], attrs.groups, kMomentCount}, compute_dtype(dtype));
+  keep_for_normalization_gradient(call);
+}
+
+TensorList composed_group_norm(Inputs inputs, const Attributes& attributes) {
+  const auto& attrs = attributes.as<GroupNormAttrs>();
+  const Tensor& input = inputs[0];
+  const Dim length =
+      attrs.groups.matches(0) ? 0 : input.shape().slice(1, input.ndim()).numel() / attrs.groups;
+  const Outputs rows =
+      invoke(kLayerNorm, {input.reshape({input.shape(0), attrs.groups, length}), {}, {}},
+             LayerNormAttrs{{length}, attrs.eps});
+  const Tensor result = rows[0].reshape(input.shape());
+  if (!inputs[1].defined() && !inputs[2].defined()) return {result, rows[1]};
   Shape per_channel(input.ndim() - 1, 1);
-  per_channel[0] = channels;
-  const Tensor scale = weight.defined() ? weight.reshape(per_channel) : weight;
-  const Tensor shift = bias.defined() ? bias.reshape(per_channel) : bias;
-  return kScaleAndShift(result, scale.defined() ? Operand(scale) : Operand(1),
-                        shift.defined() ? Operand(shift) : Operand(0))
-      .astype(input.dtype());
+  per_channel[0] = input.shape(1);
+  const Tensor scale = inputs[1].defined() ? inputs[1].reshape(per_channel) : inputs[1];
+  const Tensor shift = inputs[2].defined() ? inputs[2].reshape(per_channel) : inputs[2];
+  return {kScaleAndShift(result, scale.defined() ? Operand(scale) : Operand(1),
+                         shift.defined() ? Operand(shift) : Operand(0))
+              .astype(input.dtype()),
+          rows[1]};
+}
+
+const Operator kGroupNormBackward({
+    .name = "group_norm_backward",
+    .infer =
+        [](Inference& call) {
+          infer_normalization_backward(call, call.attrs<GroupNormAttrs>().wanted,
+                                       kernel_order(call.input(1)), {call.shape(1)[1]});
+        },
+    .cpu = {.run = cpu::group_norm_backward_kernel, .widens_halves = true, .takes_bfloat16 = true},
+});
+
+const Operator kGroupNorm({
+    .name = "group_norm",
+    .infer = infer_group_norm,
+    .cpu = {.run = cpu::group_norm_kernel, .widens_halves = true, .takes_bfloat16 = true},
+    .gradient =
+        [](const GradientCall& call) {
+          GroupNormAttrs attrs = call.attrs<GroupNormAttrs>();
+          attrs.wanted = WantedGradients::of(call);
+          return normalization_gradients(kGroupNormBackward, call, attrs);
+        },
+    .composed = composed_group_norm,
+});
+
+Tensor normalize_groups(const Tensor& input, Dim groups, const Tensor& weight, const Tensor& bias,
+                        double eps) {
+  check_parameter("weight", weight, input, {input.shape(1)});
+  check_parameter("bias", bias, input, {input.shape(1)});
+  return invoke(kGroupNorm, {input, weight, bias}, GroupNormAttrs{groups, eps})[0];
 }
 
 void follow_instances(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
@@ -73,7 +127,7 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
            "{}",
            num_groups, describe(input));
     }
-    return normalize_groups(input, num_groups, input.shape(1) / num_groups, weight, bias, eps);
+    return normalize_groups(input, num_groups, weight, bias, eps);
   });
 }
 
@@ -101,7 +155,7 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
            "needs more than one value for each channel of an (N, C, ...) input; received {}",
            describe(input));
     }
-    Tensor result = normalize_groups(input, input.shape(1), 1, weight, bias, eps);
+    Tensor result = normalize_groups(input, input.shape(1), weight, bias, eps);
     if (running_mean.defined()) follow_instances(input, running_mean, running_var, momentum);
     return result;
   });

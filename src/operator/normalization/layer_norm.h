@@ -9,12 +9,14 @@
 /// *wide* dtype is float32 for a 16-bit input, and otherwise the input's. The weight and bias hold
 /// one row, each in the input's dtype or the wide one. The moments are wide, one for each row.
 ///
-/// On a GPU, a compiled step may give the result and its gradient another floating dtype.
+/// A compiled step may give the result and its gradient another floating dtype.
 namespace plait {
 
 struct LayerNormAttrs {
   Shape normalized_shape;
   double eps;
+  /// False for RMS norm, whose moments are taken about 0, and which has no bias.
+  bool is_centred = true;
 
   bool operator==(const LayerNormAttrs&) const = default;
 };
@@ -23,9 +25,14 @@ struct LayerNormBackwardAttrs {
   Shape normalized_shape;
   double eps;
   WantedGradients wanted;
+  bool is_centred = true;
 
   bool operator==(const LayerNormBackwardAttrs&) const = default;
 };
+
+extern const Operator kLayerNorm;
+/// It has the CPU kernel of layer norm. Other devices run its composed form.
+extern const Operator kRmsNorm;
 
 namespace cpu {
 

@@ -12,7 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backend/cpu/simd_rows-inl.h"
+#include "operator/normalization/row_moments-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::HWY_NAMESPACE {
@@ -22,54 +22,34 @@ using cpu::RowPair;
 
 constexpr std::int64_t kCostOfElement = 2;
 
-/// Normalises a row as `(x - mean) * scale + shift`.
 template <class T>
-struct RowMap {
-  RowMap(const Moments<T>& moments, double eps)
-      : mean(moments.mean),
-        scale(static_cast<T>(moments.inverse_deviation(eps))),
-        shift(-moments.remainder * scale) {}
-
-  /// Lanes past the end are finite wherever the others are.
-  template <class At>
-  HWY_INLINE Vector<T> load(At at, const T* x) const {
-    return hn::MulAdd(hn::Sub(at.load(x, mean), splat(mean)), splat(scale), splat(shift));
-  }
-
-  T mean;
-  T scale;
-  T shift;
-};
-
-template <class T>
-HWY_INLINE Moments<T> measure_row(const T* x, std::int64_t width) {
-  const double sum = sum_terms<T>(width, [&](auto at) HWY_ATTR { return at.load(x); });
-  const auto origin = static_cast<T>(sum / static_cast<double>(width));
-  const SumPair sums = sum_pair<T>(width, [&](auto at, auto& first, auto& second) HWY_ATTR {
-    const auto shifted = hn::Sub(at.load(x, origin), splat(origin));
-    first = hn::Add(first, shifted);
-    second = hn::MulAdd(shifted, shifted, second);
+HWY_INLINE Moments<T> measure_about_zero(Values<T> x, std::int64_t width) {
+  const double squares = sum_terms<T>(width, [&](auto at) HWY_ATTR {
+    const auto value = at.load(x);
+    return hn::Mul(value, value);
   });
-  return Moments<T>::from_sums(origin, sums.first, sums.second, width);
+  return {
+      .mean = 0, .remainder = 0, .variance = static_cast<T>(squares / static_cast<double>(width))};
 }
 
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void forward_row(const T* x, const T* weight, const T* bias,
-                                          std::int64_t width, double eps, T* y,
-                                          Moments<T>& moments) {
-  moments = measure_row(x, width);
-  const RowMap<T> normalized(moments, eps);
+HWY_NOINLINE HWY_FLATTEN void forward_row(Values<T> x, const T* weight, const T* bias,
+                                          std::int64_t width, const LayerNormAttrs& attrs,
+                                          Values<T> y, Moments<T>& moments) {
+  moments = attrs.is_centred ? measure_row(x, width) : measure_about_zero(x, width);
+  const RowMap<T> normalized(moments, attrs.eps);
   for_each_vector<T>(0, width, [&](auto at) HWY_ATTR {
     at.store(hn::MulAdd(normalized.load(at, x), at.load(weight), at.load(bias)), y);
   });
 }
 
 /// Adds the row's terms of the weight's and the bias's gradients to `sums`. `addend` and `result`
-/// may be null.
+/// may be absent.
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void backward_row(const T* g, const T* x, const T* weight,
+HWY_NOINLINE HWY_FLATTEN void backward_row(Values<T> g, Values<T> x, const T* weight,
                                            std::int64_t width, RowMap<T> normalized,
-                                           RowPair<T> sums, const T* addend, T* result) {
+                                           RowPair<T> sums, bool is_centred, Values<T> addend,
+                                           Values<T> result) {
   const SumPair totals = sum_pair<T>(width, [&](auto at, auto& first, auto& second) HWY_ATTR {
     const auto gradient = at.load(g);
     const auto product = hn::Mul(gradient, normalized.load(at, x));
@@ -79,14 +59,15 @@ HWY_NOINLINE HWY_FLATTEN void backward_row(const T* g, const T* x, const T* weig
     padded.store(hn::Add(padded.load(sums.first), product), sums.first);
     padded.store(hn::Add(padded.load(sums.second), gradient), sums.second);
   });
-  if (result == nullptr) return;
-  const auto offset = splat(static_cast<T>(totals.first / static_cast<double>(width)));
+  if (!result.present()) return;
+  const auto offset =
+      splat(static_cast<T>(is_centred ? totals.first / static_cast<double>(width) : 0));
   const auto slope = splat(static_cast<T>(totals.second / static_cast<double>(width)));
   for_each_vector<T>(0, width, [&](auto at) HWY_ATTR {
     const auto centred = hn::MulSub(at.load(g), at.load(weight), offset);
     const auto gradient =
         hn::Mul(hn::NegMulAdd(normalized.load(at, x), slope, centred), splat(normalized.scale));
-    at.store(addend != nullptr ? hn::Add(gradient, at.load(addend)) : gradient, result);
+    at.store(addend.present() ? hn::Add(gradient, at.load(addend)) : gradient, result);
   });
 }
 
@@ -95,16 +76,16 @@ void forward(const KernelCall& call) {
   const auto& attrs = call.attrs<LayerNormAttrs>();
   const std::int64_t width = attrs.normalized_shape.numel().value();
   const cpu::ScratchRows<T> spare(2, width);
-  const T* x = call.inputs[0].data<T>();
+  const Values<T> x = call.inputs[0];
   const T* weight = cpu::values_or<T>(call.inputs[1], 1, spare[0], width);
   const T* bias = cpu::values_or<T>(call.inputs[2], 0, spare[1], width);
-  T* y = call.outputs[0].data<T>();
+  const Values<T> y = call.outputs[0];
   auto* moments = call.outputs[1].data<Moments<T>>();
   cpu::parallel_for(call.outputs[1].numel() / kMomentCount, cpu::grain_for(kCostOfElement * width),
                     [&](std::int64_t begin, std::int64_t end) {
                       for (std::int64_t row = begin; row < end; ++row) {
-                        forward_row(x + row * width, weight, bias, width, attrs.eps,
-                                    y + row * width, moments[row]);
+                        forward_row(x + row * width, weight, bias, width, attrs, y + row * width,
+                                    moments[row]);
                       }
                     });
 }
@@ -114,19 +95,18 @@ void backward(const KernelCall& call) {
   const auto& attrs = call.attrs<LayerNormBackwardAttrs>();
   const std::int64_t width = attrs.normalized_shape.numel().value();
   const cpu::ScratchRows<T> spare(1, width);
-  const T* g = call.inputs[0].data<T>();
-  const T* x = call.inputs[1].data<T>();
+  const Values<T> g = call.inputs[0];
+  const Values<T> x = call.inputs[1];
   const T* weight = cpu::values_or<T>(call.inputs[2], 1, spare[0], width);
   const auto* moments = call.inputs[3].data<Moments<T>>();
-  const T* addend = call.inputs[NormalizationBackwardInput::kAddend].data<T>();
-  T* result = call.outputs[0].data<T>();
+  const Values<T> addend = call.inputs[NormalizationBackwardInput::kAddend];
+  const Values<T> result = call.outputs[0];
   const cpu::ColumnSums<T> columns(call.inputs[3].numel() / kMomentCount, width, kCostOfElement);
   columns.run([&](const cpu::RowBlock<T>& block) {
     for (std::int64_t row = block.begin; row < block.end; ++row) {
       backward_row(g + row * width, x + row * width, weight, width,
-                   RowMap<T>(moments[row], attrs.eps), block.sums,
-                   addend != nullptr ? addend + row * width : nullptr,
-                   attrs.wanted.input ? result + row * width : nullptr);
+                   RowMap<T>(moments[row], attrs.eps), block.sums, attrs.is_centred,
+                   addend + row * width, attrs.wanted.input ? result + row * width : Values<T>());
     }
   });
   if (!attrs.wanted.parameters) return;
@@ -137,11 +117,11 @@ void backward(const KernelCall& call) {
 }
 
 void run_layer_norm(const KernelCall& call) {
-  visit_float(call.inputs[0].dtype, [&]<class T>() { forward<T>(call); });
+  visit_computed(call.inputs[0].dtype, [&]<class T>() { forward<T>(call); });
 }
 
 void run_layer_norm_backward(const KernelCall& call) {
-  visit_float(call.inputs[0].dtype, [&]<class T>() { backward<T>(call); });
+  visit_computed(call.inputs[0].dtype, [&]<class T>() { backward<T>(call); });
 }
 
 }  // namespace

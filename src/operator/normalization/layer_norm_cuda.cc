@@ -54,7 +54,7 @@ void layer_norm(const KernelCall& call) {
 }
 
 void layer_norm_backward(const KernelCall& call) {
-  const auto& [normalized_shape, eps, wanted] = call.attrs<LayerNormBackwardAttrs>();
+  const auto& [normalized_shape, eps, wanted, is_centred] = call.attrs<LayerNormBackwardAttrs>();
   const std::int64_t columns = normalized_shape.numel().value();
   const Buffer& g = call.inputs[0];
   const Buffer& x = call.inputs[1];

@@ -4,13 +4,12 @@
 
 #include "core/fail.h"
 #include "operator/elementwise/widened_float.h"
-#include "operator/normalization/normalization.h"
+#include "operator/normalization/layer_norm.h"
 #include "plait/extension/function.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/normalization.h"
 #include "plait/ops/decomposition.h"
 #include "plait/ops/elementwise.h"
-#include "plait/ops/reduction.h"
-#include "tensor/tensor_impl.h"
 
 namespace plait::nn::functional {
 
@@ -22,24 +21,11 @@ Tensor rms_norm(const Tensor& input, const Shape& normalized_shape, const Tensor
                     "`normalized_shape`. By default `eps` is the machine epsilon of float64 for "
                     "that dtype, and of float32 for others.",
                     input, normalized_shape, weight, eps);
-  return naming_errors("rms_norm", [&] {
-    const int first_axis = input.ndim() - normalized_shape.ndim();
-    if (normalized_shape.empty() || first_axis < 0 ||
-        input.shape().slice(first_axis, input.ndim()) != normalized_shape) {
-      fail(ErrorKind::kValue, "normalized_shape {} must be one or more last axes of {}",
-           normalized_shape, describe(input));
-    }
-    const Tensor wide = widened_float(input);
-    check_parameter("weight", weight, input, normalized_shape);
-    const double added =
-        eps.value_or(wide.dtype() == float64 ? std::numeric_limits<double>::epsilon()
-                                             : double{std::numeric_limits<float>::epsilon()});
-    check_eps(added);
-    Ints axes;
-    for (int axis = first_axis; axis < input.ndim(); ++axis) axes.push_back(axis);
-    const Tensor result = wide * rsqrt(mean(square(wide), axes, true) + added);
-    return (weight.defined() ? result * weight : result).astype(input.dtype());
-  });
+  const double added =
+      eps.value_or(input.dtype() == float64 ? std::numeric_limits<double>::epsilon()
+                                            : double{std::numeric_limits<float>::epsilon()});
+  return invoke(kRmsNorm, {input, weight, {}},
+                LayerNormAttrs{normalized_shape, added, /*is_centred=*/false})[0];
 }
 
 Tensor normalize(const Tensor& input, double p, const Axes& dim, double eps) {

@@ -88,7 +88,7 @@ void infer_input_gradient(Inference& call) {
 OperatorSpec maximum(std::string_view name) {
   return {.name = name,
           .infer = infer_maximum,
-          .cpu = {.run = cpu::max_pool2d_kernel, .widens_halves = true},
+          .cpu = {.run = cpu::max_pool2d_kernel, .widens_halves = true, .takes_bfloat16 = true},
           .gradient = [](const GradientCall& call) -> TensorList {
             return {scatter_to_winners(call, call.output(1))};
           }};
@@ -97,21 +97,21 @@ OperatorSpec maximum(std::string_view name) {
 OperatorSpec average(std::string_view name) {
   return {.name = name,
           .infer = infer_average,
-          .cpu = {.run = cpu::avg_pool2d_kernel, .widens_halves = true},
+          .cpu = {.run = cpu::avg_pool2d_kernel, .widens_halves = true, .takes_bfloat16 = true},
           .gradient = spread_average};
 }
 
 const Operator kScatter({
     .name = "max_pool2d_scatter",
     .infer = infer_input_gradient,
-    .cpu = {.run = cpu::max_pool2d_scatter_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::max_pool2d_scatter_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .gradient = [](const GradientCall& call) -> TensorList { return {gather_winners(call)}; },
 });
 
 const Operator kGather({
     .name = "max_pool2d_gather",
     .infer = [](Inference& call) { add_linear_map(call, call.shape(1)); },
-    .cpu = {.run = cpu::max_pool2d_gather_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::max_pool2d_gather_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .gradient = [](const GradientCall& call) -> TensorList {
       return {scatter_to_winners(call, call.input(1))};
     },
@@ -120,7 +120,7 @@ const Operator kGather({
 const Operator kAvgPoolGradient({
     .name = "avg_pool2d_gradient",
     .infer = infer_input_gradient,
-    .cpu = {.run = cpu::avg_pool2d_gradient_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::avg_pool2d_gradient_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .gradient = average_again,
 });
 

@@ -15,11 +15,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backend/cpu/simd_storage-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace plait::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// For each index of the result along one axis, the source indices that bear on it.
 struct AxisMap {
@@ -117,18 +117,22 @@ void for_each_vector(const PoolingGeometry& geometry, AxisMap (*map)(const Pooli
 }
 
 template <class D, class T>
-HWY_INLINE hn::Vec<D> load_widened(D d, const T* from) {
+HWY_INLINE hn::Vec<D> load_lanes(D d, const T* from) {
   if constexpr (std::is_same_v<hn::TFromD<D>, T>) {
     return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return load_widened(d, from, hn::Lanes(d));
   } else {
     return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
   }
 }
 
 template <class D, class T>
-HWY_INLINE void store_narrowed(hn::Vec<D> value, D d, T* to) {
+HWY_INLINE void store_lanes(hn::Vec<D> value, D d, T* to) {
   if constexpr (std::is_same_v<hn::TFromD<D>, T>) {
     hn::StoreU(value, d, to);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    store_narrowed(value, d, to, hn::Lanes(d));
   } else if constexpr (HWY_TARGET >= HWY_EMU128) {
     // Without vector instructions, Highway's conversion turns an infinity into the largest float.
     std::array<hn::TFromD<D>, hn::MaxLanes(D())> lanes;
@@ -154,13 +158,13 @@ class Maxima {
       auto best = hn::Neg(hn::Inf(d));
       auto winner = hn::Set(di, sources.empty() ? kNoElement : sources.front().label);
       for (const auto& [source, code] : sources) {
-        const auto value = load_widened(d, input + source + channel);
+        const auto value = load_lanes(d, input + source + channel);
         const auto wins = hn::AndNot(hn::Le(value, best), hn::Eq(best, best));
         best = hn::IfThenElse(wins, value, best);
         winner = hn::IfThenElse(hn::RebindMask(di, wins), hn::Set(di, code), winner);
       }
-      store_narrowed(best, d, output + target + channel);
-      store_narrowed(winner, di, positions + target + channel);
+      store_lanes(best, d, output + target + channel);
+      store_lanes(winner, di, positions + target + channel);
     };
     for_each_vector<Lane>(geometry_, windows, coder(), compute);
   }
@@ -173,11 +177,11 @@ class Maxima {
                              std::int64_t channel) HWY_ATTR {
       auto total = hn::Zero(d);
       for (const auto& [source, code] : sources) {
-        const auto grad = load_widened(d, output_grad + source + channel);
+        const auto grad = load_lanes(d, output_grad + source + channel);
         total =
             hn::Add(total, hn::IfThenElseZero(holds(d, positions + source + channel, code), grad));
       }
-      store_narrowed(total, d, input_grad + target + channel);
+      store_lanes(total, d, input_grad + target + channel);
     };
     for_each_vector<Lane>(geometry_, covers, label, compute);
   }
@@ -188,9 +192,9 @@ class Maxima {
       auto picked = hn::Zero(d);
       for (const auto& [source, code] : sources) {
         picked = hn::IfThenElse(holds(d, positions + target + channel, code),
-                                load_widened(d, input + source + channel), picked);
+                                load_lanes(d, input + source + channel), picked);
       }
-      store_narrowed(picked, d, output + target + channel);
+      store_lanes(picked, d, output + target + channel);
     };
     for_each_vector<Lane>(geometry_, windows, coder(), compute);
   }
@@ -219,13 +223,13 @@ class Maxima {
   template <class D>
   static HWY_INLINE hn::Mask<D> holds(D d, const Position* positions, Code code) {
     const hn::RebindToSigned<D> di;
-    return hn::RebindMask(d, hn::Eq(load_widened(di, positions), hn::Set(di, code)));
+    return hn::RebindMask(d, hn::Eq(load_lanes(di, positions), hn::Set(di, code)));
   }
 
   PoolingGeometry geometry_;
 };
 
-/// The two kernels of average pooling. They sum in float64.
+/// The two kernels of average pooling. They sum in float64, or bfloat16 in float32.
 template <class T>
 class Averages {
  public:
@@ -245,30 +249,31 @@ class Averages {
                              std::int64_t channel) HWY_ATTR {
       auto total = hn::Zero(d);
       for (const auto& source : sources) {
-        total = hn::Add(total, load_widened(d, input + source.offset + channel));
+        total = hn::Add(total, load_lanes(d, input + source.offset + channel));
       }
       // Without dilation, no window is empty.
-      store_narrowed(hn::Div(total, hn::Set(d, sources.front().label)), d,
-                     output + target + channel);
+      store_lanes(hn::Div(total, hn::Set(d, static_cast<Lane>(sources.front().label))), d,
+                  output + target + channel);
     };
-    for_each_vector<double>(geometry_, windows, label, compute);
+    for_each_vector<Lane>(geometry_, windows, label, compute);
   }
 
   void spread(const T* output_grad, T* input_grad) const {
     const auto label = [this](Pixel /*element*/, Pixel window) { return 1 / divisor(window); };
-    const auto compute = [=](auto d, std::int64_t target, Sources sources,
-                             std::int64_t channel) HWY_ATTR {
-      auto total = hn::Zero(d);
-      for (const auto& [source, share] : sources) {
-        total =
-            hn::MulAdd(load_widened(d, output_grad + source + channel), hn::Set(d, share), total);
-      }
-      store_narrowed(total, d, input_grad + target + channel);
-    };
-    for_each_vector<double>(geometry_, covers, label, compute);
+    const auto compute = [=](auto d, std::int64_t target, Sources sources, std::int64_t channel)
+                             HWY_ATTR {
+                               auto total = hn::Zero(d);
+                               for (const auto& [source, share] : sources) {
+                                 total = hn::MulAdd(load_lanes(d, output_grad + source + channel),
+                                                    hn::Set(d, static_cast<Lane>(share)), total);
+                               }
+                               store_lanes(total, d, input_grad + target + channel);
+                             };
+    for_each_vector<Lane>(geometry_, covers, label, compute);
   }
 
  private:
+  using Lane = std::conditional_t<std::is_same_v<T, BFloat16>, float, double>;
   using Sources = std::span<const Source<double>>;
 
   static std::vector<double> divisors(const PoolingAxis& axis, bool count_include_pad) {
@@ -292,14 +297,18 @@ class Averages {
 };
 
 template <class Visit>
+void visit_values(DType dtype, const Visit& visit) {
+  dtype == bfloat16 ? visit.template operator()<BFloat16>() : visit_float(dtype, visit);
+}
+
+template <class Visit>
 void visit_maxima(DType values, DType positions, const Visit& visit) {
-  if (positions == uint8) {
-    visit.template operator()<float, std::uint8_t>();
-  } else if (values == float32) {
-    visit.template operator()<float, std::int64_t>();
-  } else {
-    visit.template operator()<double, std::int64_t>();
-  }
+  visit_values(values, [&]<class T>() {
+    if constexpr (!std::is_same_v<T, double>) {
+      if (positions == uint8) return visit.template operator()<T, std::uint8_t>();
+    }
+    visit.template operator()<T, std::int64_t>();
+  });
 }
 
 }  // namespace
@@ -339,11 +348,9 @@ void pool_averages(const KernelCall& call) {
   const Buffer& input = call.inputs[0];
   const Buffer& output = call.outputs[0];
   const PoolingGeometry geometry = pooling_geometry(attrs, input, output);
-  if (input.dtype == float32) {
-    Averages<float>(geometry, attrs).pool(input.data<float>(), output.data<float>());
-  } else {
-    Averages<double>(geometry, attrs).pool(input.data<double>(), output.data<double>());
-  }
+  visit_values(input.dtype, [&]<class T>() {
+    Averages<T>(geometry, attrs).pool(input.data<T>(), output.data<T>());
+  });
 }
 
 void spread_averages(const KernelCall& call) {
@@ -351,11 +358,9 @@ void spread_averages(const KernelCall& call) {
   const Buffer& output_grad = call.inputs[0];
   const Buffer& input_grad = call.outputs[0];
   const PoolingGeometry geometry = pooling_geometry(attrs, input_grad, output_grad);
-  if (input_grad.dtype == float32) {
-    Averages<float>(geometry, attrs).spread(output_grad.data<float>(), input_grad.data<float>());
-  } else {
-    Averages<double>(geometry, attrs).spread(output_grad.data<double>(), input_grad.data<double>());
-  }
+  visit_values(input_grad.dtype, [&]<class T>() {
+    Averages<T>(geometry, attrs).spread(output_grad.data<T>(), input_grad.data<T>());
+  });
 }
 
 }  // namespace plait::HWY_NAMESPACE

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backend/device_context.h"
 #include "core/element.h"
 #include "core/fail.h"
 #include "operator/creation/creation.h"
@@ -72,6 +73,31 @@ const Operator kDropoutMask({
     .cpu = {.run = cpu::dropout_mask_kernel, .workspace = cpu::dropout_mask_workspace},
     .draws_random = true,
 });
+
+struct TakeDrawAttrs {
+  Device device;
+
+  bool operator==(const TakeDrawAttrs&) const = default;
+};
+
+const Operator kTakeDraw({
+    .name = "take_draw",
+    .infer =
+        [](Inference& call) {
+          call.set_device(call.attrs<TakeDrawAttrs>().device);
+          call.add_output({2}, int64);
+        },
+    .cpu = {.run =
+                [](const KernelCall& call) {
+                  call.outputs[0].data<std::uint64_t>()[0] = call.draw.seed;
+                  call.outputs[0].data<std::uint64_t>()[1] = call.draw.offset;
+                }},
+    .draws_random = true,
+});
+
+const Operator kMaskOfDraw({.name = "dropout_mask_of_draw",
+                            .infer = kDropoutMask.infer,
+                            .cpu = kDropoutMask.cpu});
 
 // A product and not a selection, so that dropping an element never hides a NaN.
 const Elementwise kDropout("apply_dropout", Typing::kFloating,
@@ -173,11 +199,28 @@ Tensor nn::functional::dropout(const Tensor& input, double p, bool training) {
   if (!is_floating(input.dtype())) {
     fail(ErrorKind::kType, "dropout: needs a floating dtype; received {}", describe(input));
   }
+  return dropout_by({}, input, p);
+}
+
+bool can_take_draw(const Tensor& beside) {
+  return !sym::wants_node(beside) &&
+         kTakeDraw.kernel_on(context_of(beside.device()).kernel_type()).run != nullptr;
+}
+
+Tensor take_draw(Device device) {
   const DrawScope own_on_each_rank(DrawScope::Kind::kOwn);
-  const Tensor kept = invoke(kDropoutMask, {},
-                             DropoutMaskAttrs{input.shape(), input.device(), memory_order(input),
-                                              std::llround(p * 0x1p32)})[0];
-  return kDropout(input, kept, p == 1 ? 0 : 1 / (1 - p));
+  return invoke(kTakeDraw, {}, TakeDrawAttrs{device})[0];
+}
+
+std::int64_t dropout_threshold(double p) { return std::llround(p * 0x1p32); }
+
+Tensor dropout_by(const Tensor& draw, const Tensor& input, double p) {
+  const DrawScope own_on_each_rank(DrawScope::Kind::kOwn);
+  const DropoutMaskAttrs attrs = {input.shape(), input.device(), memory_order(input),
+                                  dropout_threshold(p)};
+  const Outputs kept =
+      draw.defined() ? invoke(kMaskOfDraw, {draw}, attrs) : invoke(kDropoutMask, {}, attrs);
+  return kDropout(input, kept[0], p == 1 ? 0 : 1 / (1 - p));
 }
 
 }  // namespace plait

@@ -2,6 +2,7 @@
 
 #include "plait/extension/kernel.h"
 #include "plait/extension/layout.h"
+#include "plait/tensor.h"
 
 /// How a draw becomes values. The kernels of every device must give these very bits.
 ///
@@ -11,7 +12,7 @@
 /// results use 64-bit words, and all others 32-bit words.
 ///
 /// Below, element i is the one at row-major position i, whatever the output's layout, and the
-/// functions are those of distributions.cuh. No operator here has inputs; each has one output.
+/// functions are those of distributions.cuh. Each operator has one output.
 namespace plait {
 
 /// The output has a floating `dtype`, and is dense in `order`.
@@ -53,7 +54,22 @@ struct RandpermAttrs {
   bool operator==(const RandpermAttrs&) const = default;
 };
 
+/// The generator's next draw as two int64s, its seed and its offset. A kernel that gets them can
+/// make a dropout mask when it needs one, and make it again in the backward pass. Only the CPU has
+/// this.
+bool can_take_draw(const Tensor& beside);
+Tensor take_draw(Device device);
+/// `dropout` in training, by that draw or, if it is undefined, by the next.
+Tensor dropout_by(const Tensor& draw, const Tensor& input, double p);
+
+/// What `DropoutMaskAttrs` has for this probability.
+std::int64_t dropout_threshold(double p);
+
 namespace cpu {
+
+/// Writes `count` elements of a dropout mask, from element `first` on.
+void fill_dropout_mask(RandomState draw, double p, std::int64_t first, std::int64_t count,
+                       std::uint8_t* mask);
 
 /// `RandomFloatAttrs`. Element i is `uniform_from(word i)`. For float16 and bfloat16 it first goes
 /// through `keep_leading_bits` with 11 and 8 bits, so that it converts exactly and stays below 1.
@@ -63,7 +79,8 @@ void rand_kernel(const KernelCall& call);
 void randn_kernel(const KernelCall& call);
 /// Element i is `low + uniform_below(block i, high - low)`, in wrapping 64-bit arithmetic.
 void randint_kernel(const KernelCall& call);
-/// Element i is true, which means kept, if word i is at least the threshold.
+/// Element i is true, which means kept, if word i is at least the threshold. An input from
+/// `take_draw` stands in for the call's own draw.
 void dropout_mask_kernel(const KernelCall& call);
 /// `fill_permutation`. That is sequential, so it always runs on a CPU device and needs no other
 /// kernel.

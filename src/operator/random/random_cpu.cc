@@ -167,19 +167,28 @@ void sample_integers(const KernelCall& call, std::int64_t begin, std::int64_t en
   }
 }
 
-void sample_mask(const KernelCall& call, std::int64_t begin, std::int64_t end, void* values) {
-  const std::int64_t threshold = call.attrs<DropoutMaskAttrs>().threshold;
-  auto* mask = static_cast<std::uint8_t*>(values);
+void fill_mask(RandomState draw, std::int64_t threshold, std::int64_t first, std::int64_t count,
+               std::uint8_t* mask) {
   if (threshold > std::numeric_limits<std::uint32_t>::max()) {
-    std::fill(mask + begin, mask + end, 0);
+    std::fill_n(mask, count, 0);
     return;
   }
   const auto lowest_kept = static_cast<std::uint32_t>(threshold);
-  for (Batches<std::uint32_t> words(call.draw, begin, end); words.next();) {
-    std::uint8_t* HWY_RESTRICT out = mask + words.start();
-    const std::int64_t count = words.count();
-    for (std::int64_t i = 0; i < count; ++i) out[i] = words[i] >= lowest_kept ? 1 : 0;
+  constexpr std::int64_t kWordsInBlock = kBlockBytes / sizeof(lowest_kept);
+  for (Batches<std::uint32_t> words(draw, first - first % kWordsInBlock, first + count);
+       words.next();) {
+    std::uint8_t* HWY_RESTRICT out = mask + (words.start() - first);
+    const std::int64_t end = words.count();
+    for (std::int64_t i = std::max<std::int64_t>(first - words.start(), 0); i < end; ++i)
+      out[i] = words[i] >= lowest_kept ? 1 : 0;
   }
+}
+
+void sample_mask(const KernelCall& call, std::int64_t begin, std::int64_t end, void* values) {
+  const auto* given = call.inputs.empty() ? nullptr : call.inputs[0].data<std::uint64_t>();
+  fill_mask(given != nullptr ? RandomState{given[0], given[1]} : call.draw,
+            call.attrs<DropoutMaskAttrs>().threshold, begin, end - begin,
+            static_cast<std::uint8_t*>(values) + begin);
 }
 
 }  // namespace plait::HWY_NAMESPACE
@@ -192,6 +201,7 @@ HWY_EXPORT(sample_uniform);
 HWY_EXPORT(sample_normal);
 HWY_EXPORT(sample_integers);
 HWY_EXPORT(sample_mask);
+HWY_EXPORT(fill_mask);
 
 namespace cpu {
 namespace {
@@ -225,8 +235,6 @@ void sample(const KernelCall& call, Sampler sampler) {
        output);
 }
 
-// A mask takes its input's layout, which for images is not row-major.
-
 }  // namespace
 }  // namespace cpu
 
@@ -241,6 +249,11 @@ void cpu::randint_kernel(const KernelCall& call) {
 }
 void cpu::dropout_mask_kernel(const KernelCall& call) {
   sample(call, HWY_DYNAMIC_DISPATCH(sample_mask));
+}
+
+void cpu::fill_dropout_mask(RandomState draw, double p, std::int64_t first, std::int64_t count,
+                            std::uint8_t* mask) {
+  HWY_DYNAMIC_DISPATCH(fill_mask)(draw, dropout_threshold(p), first, count, mask);
 }
 
 void cpu::randperm_kernel(const KernelCall& call) {

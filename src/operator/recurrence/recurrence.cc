@@ -89,8 +89,9 @@ void infer_backward(Inference& call) {
   const DType dtype = call.dtype(kWeight);
   const Shape sums = {gates[0], gates[1], weight[0]};
   const Shape state = {gates[1], weight[1]};
-  call.add_output(sums, dtype);
-  call.add_output(is_lstm ? Shape{0} : sums, dtype);
+  const DType sums_dtype = call.attrs<RecurrenceAttrs>().multiplies_bfloat16 ? bfloat16 : dtype;
+  call.add_output(sums, sums_dtype);
+  call.add_output(is_lstm ? Shape{0} : sums, sums_dtype);
   call.add_output(state, dtype);
   call.add_output(is_lstm ? state : Shape{0}, dtype);
 }
@@ -98,7 +99,8 @@ void infer_backward(Inference& call) {
 const Operator kBackward({
     .name = "recurrence_backward",
     .infer = infer_backward,
-    .cpu = {.run = cpu::recurrence_backward_kernel, .workspace = cpu::recurrence_workspace},
+    .cpu = {.run = cpu::recurrence_backward_kernel,
+            .workspace = cpu::recurrence_backward_workspace},
 });
 
 TensorList recurrence_gradient(const GradientCall& call) {
@@ -116,8 +118,8 @@ TensorList recurrence_gradient(const GradientCall& call) {
   const Tensor sums = stack_rows(found[attrs.is_lstm ? kProjectedGrad : kSumsGrad]);
   if (call.needs(kBias)) gradients[kBias] = sum(sums, 0);
   if (call.needs(kWeight)) {
-    gradients[kWeight] = matmul_in_order(
-        sums.mT(), stack_rows(rows_of(hiddens, attrs, /*after=*/false)), row_major());
+    const Tensor before = stack_rows(rows_of(hiddens, attrs, /*after=*/false));
+    gradients[kWeight] = matmul_in_order(sums.mT(), before.astype(sums.dtype()), row_major());
   }
   return gradients;
 }
@@ -167,7 +169,7 @@ void check_operands(const TensorList& inputs, const RecurrenceAttrs& attrs) {
   }
 }
 
-TensorList sweep(TensorList inputs, const RecurrenceAttrs& attrs) {
+TensorList sweep(TensorList inputs, RecurrenceAttrs attrs) {
   check_operands(inputs, attrs);
   const AutocastMode stays_wide(std::nullopt);
   const DType dtype = inputs[kProjected].dtype();
@@ -178,8 +180,11 @@ TensorList sweep(TensorList inputs, const RecurrenceAttrs& attrs) {
     if (inputs[state].defined()) continue;
     inputs[state] = zeros({shape[1], inputs[kWeight].shape(1)}, {.dtype = dtype, .device = device});
   }
-  for (Tensor& x : inputs) {
-    if (x.defined() && is_half(x.dtype())) x = x.astype(float32);
+  attrs.multiplies_bfloat16 = dtype == bfloat16 && device.is_cpu() && !shape[0].matches(1);
+  for (int index = 0; index < std::ssize(inputs); ++index) {
+    Tensor& x = inputs[index];
+    if (x.defined() && is_half(x.dtype()) && !(index == kProjected && attrs.multiplies_bfloat16))
+      x = x.astype(float32);
   }
   const Tensor& active = inputs[kActive];
 

@@ -14,8 +14,8 @@ namespace plait {
 Tensor steps_within(const Tensor& lengths, Dim steps);
 
 /// These run one layer in one direction. Each returns the hidden state after every step, (T, B, H),
-/// then each of the final states, (B, H), all in the dtype of `projected`. 16-bit floats are worked
-/// on in float32.
+/// then each of the final states, (B, H), all in the dtype of `projected`. The states and the sums
+/// are float32 for 16-bit floats.
 ///
 /// `projected`, (T, B, G * H), is the inputs' share of the gates, and `weight`, (G * H, H), and
 /// `bias` give the hidden state's. The states start as zeros if they are undefined. Where `active`,
@@ -29,6 +29,9 @@ struct RecurrenceAttrs {
   bool is_lstm;
   /// It starts with the last step.
   bool is_reversed;
+  /// The factors of each step's product are rounded to bfloat16, which `projected` and its
+  /// gradients then have. Only the CPU takes this.
+  bool multiplies_bfloat16 = false;
 
   [[nodiscard]] std::int64_t gates() const { return is_lstm ? 4 : 3; }
 
@@ -36,7 +39,8 @@ struct RecurrenceAttrs {
 };
 
 /// The places of the kernels' operands. All are row-major, and all but `kActive` share float32 or
-/// float64. An input for the other kind of cell is left out, and such an output is empty.
+/// float64, except as `multiplies_bfloat16` says. An input for the other kind of cell is left out,
+/// and such an output is empty.
 namespace recurrence {
 /// Only a GRU has the bias, which is optional, as `kActive` is.
 enum Input : std::uint8_t { kWeight, kActive, kProjected, kBias, kHidden, kCell };
@@ -65,6 +69,7 @@ void recurrence_kernel(const KernelCall& call);
 void recurrence_backward_kernel(const KernelCall& call);
 
 std::int64_t recurrence_workspace(const KernelCall& call, Device device);
+std::int64_t recurrence_backward_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

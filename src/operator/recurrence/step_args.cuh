@@ -1,13 +1,13 @@
 #pragma once
 
 /// One step's rows of the operands in recurrence.h, with null for what is left out. Both the host
-/// and CUDA kernels include this.
+/// and CUDA kernels include this. `Projected` points to what may have 16 bits on the CPU.
 namespace plait::recurrence {
 
-template <class T>
+template <class T, class Projected = T*>
 struct ForwardStep {
   const unsigned char* active;
-  const T* projected;
+  Projected projected;
   const T* hidden_before;
   const T* cell_before;
   T* hidden_after;
@@ -15,7 +15,7 @@ struct ForwardStep {
   T* gates;
 };
 
-template <class T>
+template <class T, class Projected = T*>
 struct BackwardStep {
   const unsigned char* active;
   const T* hidden_before;
@@ -25,9 +25,9 @@ struct BackwardStep {
   /// What the states after the step get from outside the recurrence.
   const T* hidden_grad;
   const T* cell_grad;
-  T* projected_grad;
+  Projected projected_grad;
   /// For an LSTM it is `projected_grad`.
-  T* sums_grad;
+  Projected sums_grad;
 };
 
 }  // namespace plait::recurrence

@@ -21,10 +21,11 @@ class Steps {
     return history.data<T>() + (attrs.is_reversed ? count - done : done) * batch * units;
   }
 
-  [[nodiscard]] ForwardStep<T> forward(std::int64_t step) const {
+  template <class Projected = T*>
+  [[nodiscard]] ForwardStep<T, Projected> forward(std::int64_t step) const {
     const auto& outputs = call_.outputs;
     return {.active = active(step),
-            .projected = rows(call_.inputs[kProjected], step),
+            .projected = rows<Projected>(call_.inputs[kProjected], step),
             .hidden_before = state(outputs[kHiddens], step),
             .cell_before = cell(outputs[kCells], step),
             .hidden_after = state(outputs[kHiddens], step + 1),
@@ -32,7 +33,8 @@ class Steps {
             .gates = rows(outputs[kGates], step)};
   }
 
-  [[nodiscard]] BackwardStep<T> backward(std::int64_t step) const {
+  template <class Projected = T*>
+  [[nodiscard]] BackwardStep<T, Projected> backward(std::int64_t step) const {
     const auto& inputs = call_.inputs;
     return {.active = active(step),
             .hidden_before = state(inputs[kSavedHiddens], step),
@@ -41,8 +43,13 @@ class Steps {
             .gates = rows(inputs[kSavedGates], step),
             .hidden_grad = state(inputs[kHiddensGrad], step + 1),
             .cell_grad = cell(inputs[kCellsGrad], step + 1),
-            .projected_grad = rows(call_.outputs[kProjectedGrad], step),
-            .sums_grad = rows(call_.outputs[attrs.is_lstm ? kProjectedGrad : kSumsGrad], step)};
+            .projected_grad = rows<Projected>(call_.outputs[kProjectedGrad], step),
+            .sums_grad =
+                rows<Projected>(call_.outputs[attrs.is_lstm ? kProjectedGrad : kSumsGrad], step)};
+  }
+
+  [[nodiscard]] std::int64_t time(std::int64_t step) const {
+    return attrs.is_reversed ? count - 1 - step : step;
   }
 
   RecurrenceAttrs attrs;
@@ -51,11 +58,14 @@ class Steps {
   std::int64_t units;
 
  private:
-  [[nodiscard]] std::int64_t time(std::int64_t step) const {
-    return attrs.is_reversed ? count - 1 - step : step;
-  }
-  [[nodiscard]] T* rows(const Buffer& x, std::int64_t step) const {
-    return x.data<T>() + time(step) * batch * x.size(2);
+  template <class Pointer = T*>
+  [[nodiscard]] Pointer rows(const Buffer& x, std::int64_t step) const {
+    const std::int64_t offset = time(step) * batch * x.size(2);
+    if constexpr (std::is_pointer_v<Pointer>) {
+      return x.data<T>() + offset;
+    } else {
+      return Pointer(x) + offset;
+    }
   }
   [[nodiscard]] T* cell(const Buffer& history, std::int64_t done) const {
     return attrs.is_lstm ? state(history, done) : nullptr;

@@ -56,6 +56,12 @@ class Reader {
     return {window_.data() + (first - begin_) * itemsize(dtype), dtype};
   }
 
+  /// How many rows of `width` elements, `pitch` apart, one call may read.
+  [[nodiscard]] std::int64_t rows_at_once(std::int64_t pitch, std::int64_t width) const {
+    if (source_.prologue == nullptr) return kChunkElements;
+    return pitch == width ? kWindow / width : 1;
+  }
+
  private:
   const Source& source_;
   std::int64_t read_ahead_to_;
@@ -80,6 +86,7 @@ class Reduction {
       primitive = expr::Primitive::kMinimum;
       neutral_ = Limits::has_infinity ? Limits::infinity() : Limits::max();
     }
+    adds_ = std::is_same_v<T, double> && primitive == expr::Primitive::kAdd;
     combine_ = loops_.apply[static_cast<std::size_t>(primitive)];
   }
 
@@ -127,8 +134,8 @@ class Reduction {
           accumulate([&](std::int64_t row) { return Elements{block.at(row), block.dtype}; }, rows,
                      width, length, totals, loaded);
         } else if (2 * columns > kTile) {
-          accumulate([&](std::int64_t row) { return reader.read(start + row * columns, width); },
-                     rows, width, 1, totals, loaded);
+          std::fill_n(totals.begin(), width, neutral_);
+          combine_rows(reader, start, rows, columns, width, totals, loaded);
         } else {
           fold_narrow(reader, start, rows, width, totals, loaded);
         }
@@ -147,6 +154,18 @@ class Reduction {
     combine_(totals.data(), loaded.data(), loaded.data(), totals.data(), count);
   }
 
+  void combine_rows(Reader& reader, std::int64_t start, std::int64_t rows, std::int64_t pitch,
+                    std::int64_t width, Tile& totals, Tile& loaded) const {
+    const std::int64_t step = adds_ ? reader.rows_at_once(pitch, width) : 1;
+    for (std::int64_t row = 0; row < rows; row += step) {
+      const std::int64_t count = std::min(step, rows - row);
+      const Elements from = reader.read(start + row * pitch, (count - 1) * pitch + width);
+      adds_ ? loops_.add_rows[static_cast<std::size_t>(from.dtype)](from.address, pitch, count,
+                                                                    totals.data(), width)
+            : combine_in(from, 1, width, totals, loaded);
+    }
+  }
+
   /// `row_at(i)` is where a row starts.
   void accumulate(const auto& row_at, std::int64_t rows, std::int64_t width,
                   std::int64_t column_stride, Tile& totals, Tile& loaded) const {
@@ -162,10 +181,10 @@ class Reduction {
     std::int64_t span = width;
     while (2 * span <= kTile && 2 * span <= rows * width) span *= 2;
     std::fill_n(totals.begin(), span, neutral_);
-    for (std::int64_t done = 0; done < rows * width; done += span) {
-      const std::int64_t count = std::min(span, rows * width - done);
-      combine_in(reader.read(start + done, count), 1, count, totals, loaded);
-    }
+    const std::int64_t whole = rows * width / span;
+    combine_rows(reader, start, whole, span, span, totals, loaded);
+    if (const std::int64_t rest = rows * width % span; rest > 0)
+      combine_in(reader.read(start + whole * span, rest), 1, rest, totals, loaded);
     while (span > width) {
       span /= 2;
       combine_(totals.data(), totals.data() + span, totals.data(), totals.data(), span);
@@ -174,6 +193,7 @@ class Reduction {
 
   const TileLoops<T>& loops_ = tile_loops<T>();
   typename TileLoops<T>::Apply combine_;
+  bool adds_;
   T neutral_ = 0;
 };
 

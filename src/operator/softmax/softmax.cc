@@ -44,14 +44,14 @@ TensorList composed_backward(Inputs inputs, const Attributes& attributes) {
 const Operator kSoftmaxBackward({
     .name = "softmax_backward",
     .infer = infer_backward,
-    .cpu = {.run = cpu::softmax_backward_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::softmax_backward_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .composed = composed_backward<false>,
 });
 
 const Operator kLogSoftmaxBackward({
     .name = "log_softmax_backward",
     .infer = infer_backward,
-    .cpu = {.run = cpu::log_softmax_backward_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::log_softmax_backward_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .composed = composed_backward<true>,
 });
 
@@ -63,7 +63,7 @@ TensorList gradient(const GradientCall& call) {
 const Operator kSoftmax({
     .name = "softmax",
     .infer = infer_softmax,
-    .cpu = {.run = cpu::softmax_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::softmax_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .gradient = gradient<kSoftmaxBackward>,
     .autocast = Autocast::kFloat32,
 });
@@ -71,7 +71,7 @@ const Operator kSoftmax({
 const Operator kLogSoftmax({
     .name = "log_softmax",
     .infer = infer_softmax,
-    .cpu = {.run = cpu::log_softmax_kernel, .widens_halves = true},
+    .cpu = {.run = cpu::log_softmax_kernel, .widens_halves = true, .takes_bfloat16 = true},
     .gradient = gradient<kLogSoftmaxBackward>,
     .autocast = Autocast::kFloat32,
 });

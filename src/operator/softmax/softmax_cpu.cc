@@ -32,7 +32,7 @@ struct Row {
   }
   static HWY_INLINE Vector<T> spread(T value, std::int64_t /*column*/) { return splat(value); }
 
-  HWY_INLINE T max(const T* x) const { return row_max(x, length); }
+  HWY_INLINE T max(Values<T> x) const { return row_max(x, length); }
   /// `finish` of the sum of `term(at, column)`.
   template <class Term, class Finish>
   HWY_INLINE T sum(const Term& term, const Finish& finish) const {
@@ -45,7 +45,7 @@ struct Row {
 template <class T>
 struct Columns {
   static constexpr std::int64_t kMostColumns = 256;
-  using Values = std::array<T, kMostColumns>;
+  using PerColumn = std::array<T, kMostColumns>;
 
   std::int64_t length;
   std::int64_t stride;
@@ -58,12 +58,12 @@ struct Columns {
                          [&](auto at) HWY_ATTR { body(at, at.offset - start); });
     }
   }
-  static HWY_INLINE Vector<T> spread(const Values& values, std::int64_t column) {
+  static HWY_INLINE Vector<T> spread(const PerColumn& values, std::int64_t column) {
     return Whole<T>{column}.load(values.data());
   }
 
-  HWY_INLINE Values max(const T* x) const {
-    Values peaks = filled(kMinusInfinity<T>);
+  HWY_INLINE PerColumn max(Values<T> x) const {
+    PerColumn peaks = filled(kMinusInfinity<T>);
     for_each([&](auto at, std::int64_t column) HWY_ATTR {
       Whole<T>{column}.store(hn::Max(spread(peaks, column), at.load(x)), peaks.data());
     });
@@ -71,9 +71,9 @@ struct Columns {
   }
   /// Kahan's summation, which stays accurate over any length without leaving the lanes.
   template <class Term, class Finish>
-  HWY_INLINE Values sum(const Term& term, const Finish& finish) const {
-    Values totals = filled(0);
-    Values excesses = filled(0);
+  HWY_INLINE PerColumn sum(const Term& term, const Finish& finish) const {
+    PerColumn totals = filled(0);
+    PerColumn excesses = filled(0);
     for_each([&](auto at, std::int64_t column) HWY_ATTR {
       const auto total = spread(totals, column);
       const auto addend = hn::Sub(term(at, column), spread(excesses, column));
@@ -87,8 +87,8 @@ struct Columns {
   }
 
   /// Only the vectors in use are set.
-  [[nodiscard]] HWY_INLINE Values filled(T value) const {
-    Values values;
+  [[nodiscard]] HWY_INLINE PerColumn filled(T value) const {
+    PerColumn values;
     for_each_vector<T>(0, count, [&](auto at) HWY_ATTR {
       Whole<T>{at.offset}.store(splat(value), values.data());
     });
@@ -98,7 +98,7 @@ struct Columns {
 
 /// A NaN that `max` overlooks still reaches every result, through the sum.
 template <bool kLog, class T, class Lines>
-HWY_NOINLINE HWY_FLATTEN void forward(Lines lines, const T* x, T* y) {
+HWY_NOINLINE HWY_FLATTEN void forward(Lines lines, Values<T> x, Values<T> y) {
   const auto peaks = lines.max(x);
   const auto shifted = [&](auto at, std::int64_t column) HWY_ATTR {
     return hn::Sub(at.load(x, kMinusInfinity<T>), Lines::spread(peaks, column));
@@ -106,18 +106,22 @@ HWY_NOINLINE HWY_FLATTEN void forward(Lines lines, const T* x, T* y) {
   const auto normalizers = lines.sum(
       [&](auto at, std::int64_t column) HWY_ATTR {
         const auto power = vector_exp_bounded(hn::ScalableTag<T>(), shifted(at, column));
-        if constexpr (!kLog) at.store(power, y);
+        if (!kLog && !y.is_narrow()) at.store(power, y);
         return power;
       },
       [](T total) { return kLog ? std::log(total) : 1 / total; });
   lines.for_each([&](auto at, std::int64_t column) HWY_ATTR {
     const auto normalizer = Lines::spread(normalizers, column);
-    at.store(kLog ? hn::Sub(shifted(at, column), normalizer) : hn::Mul(at.load(y), normalizer), y);
+    if constexpr (kLog) return at.store(hn::Sub(shifted(at, column), normalizer), y);
+    // In 16 bits, a power that was kept would be rounded twice.
+    const auto power =
+        y.is_narrow() ? vector_exp_bounded(hn::ScalableTag<T>(), shifted(at, column)) : at.load(y);
+    at.store(hn::Mul(power, normalizer), y);
   });
 }
 
 template <bool kLog, class T, class Lines>
-HWY_NOINLINE HWY_FLATTEN void backward(Lines lines, const T* g, const T* y, T* result) {
+HWY_NOINLINE HWY_FLATTEN void backward(Lines lines, Values<T> g, Values<T> y, Values<T> result) {
   const auto totals =
       lines.sum([&](auto at, std::int64_t /*column*/)
                     HWY_ATTR { return kLog ? at.load(g) : hn::Mul(at.load(g), at.load(y)); },
@@ -154,9 +158,9 @@ void for_each_lines(LineExtents extents, const Body& body) {
 
 template <bool kLog>
 void run_forward(const KernelCall& call) {
-  visit_float(call.outputs[0].dtype, [&]<class T>() {
-    const T* x = call.inputs[0].data<T>();
-    T* y = call.outputs[0].data<T>();
+  visit_computed(call.outputs[0].dtype, [&]<class T>() {
+    const Values<T> x = call.inputs[0];
+    const Values<T> y = call.outputs[0];
     for_each_lines<T>(softmax_extents(call), [&](auto lines, std::int64_t offset) {
       forward<kLog>(lines, x + offset, y + offset);
     });
@@ -165,10 +169,10 @@ void run_forward(const KernelCall& call) {
 
 template <bool kLog>
 void run_backward(const KernelCall& call) {
-  visit_float(call.outputs[0].dtype, [&]<class T>() {
-    const T* g = call.inputs[0].data<T>();
-    const T* y = call.inputs[1].data<T>();
-    T* result = call.outputs[0].data<T>();
+  visit_computed(call.outputs[0].dtype, [&]<class T>() {
+    const Values<T> g = call.inputs[0];
+    const Values<T> y = call.inputs[1];
+    const Values<T> result = call.outputs[0];
     for_each_lines<T>(softmax_extents(call), [&](auto lines, std::int64_t offset) {
       backward<kLog>(lines, g + offset, y + offset, result + offset);
     });

@@ -74,7 +74,7 @@ void check(Sizes sizes, Layout a_layout, Layout b_layout, Layout c_layout, T bet
 template <class T>
 void check_every_layout() {
   const KernelScope scope(1, context_of(Device()).pool);
-  const auto multiply = [](auto... arguments) { gemm(arguments...); };
+  const auto multiply = [](auto... arguments) { gemm({arguments...}); };
   for (const Sizes sizes : {Sizes{1, 1, 1}, Sizes{1, 9, 7}, Sizes{7, 9, 1}, Sizes{7, 1, 9},
                             Sizes{3, 0, 4}, Sizes{0, 3, 4}, Sizes{35, 33, 37}}) {
     for (const Layout a : kLayouts) {
@@ -93,7 +93,7 @@ TEST(Gemm, TakesDoublesInEveryLayout) { check_every_layout<double>(); }
 TEST(Gemm, AddsTheHalvesOfALongSum) {
   const KernelScope scope(1, context_of(Device()).pool);
   check({3, 20001, 2}, Layout::kRows, Layout::kColumns, Layout::kAliasingRows, -2.0F,
-        [](auto... arguments) { gemm(arguments...); });
+        [](auto... arguments) { gemm({arguments...}); });
 }
 
 TEST(Gemm, CoversEveryBlockAndEdge) {
@@ -103,7 +103,7 @@ TEST(Gemm, CoversEveryBlockAndEdge) {
       for (const Layout a : kLayouts) {
         for (const Layout b : kLayouts) {
           check(sizes, a, b, Layout::kAliasingRows, threads == 2 ? 0.0F : -2.0F,
-                [](auto... arguments) { gemm(arguments...); });
+                [](auto... arguments) { gemm({arguments...}); });
         }
       }
     }
@@ -123,7 +123,7 @@ TEST(Gemm, FinishesEachElementOnceAndLast) {
         }
       };
       const FinishPart finish = visit;
-      gemm_and_finish<float>(a, b, c, bias.data(), &finish);
+      gemm({.a = a, .b = b, .c = c, .bias = bias.data(), .finish = &finish});
     };
     check(sizes, Layout::kRows, Layout::kColumns, Layout::kAliasingRows, 0.0F, halve_without_bias);
   }

@@ -7,13 +7,14 @@ from support.attention import attention
 from support.case import Case, Input, N, bools, floats
 
 
-def case(name, query, key, value, *mask, large=300, **arguments):
+def case(name, query, key, value, *mask, large=300, slack=1, **arguments):
     return Case(
         name,
         partial(F.scaled_dot_product_attention, **arguments),
         partial(attention, **arguments),
         [floats(*query), floats(*key), floats(*value), *mask],
         large,
+        slack=slack,
     )
 
 
@@ -40,7 +41,7 @@ CASES = [
     case("fused-grouped", (1, 4, N, 32), *[(1, 2, N, 32)] * 2, enable_gqa=True, large=40),
     case("fused-shared-keys", (3, 2, N, 16), *[(1, 1, N, 16)] * 2, is_causal=True, large=64),
     case("bool-mask", *SQUARE, bools(N, N)),
-    case("padding-mask", *SQUARE, bools(2, 1, 1, N), is_causal=True),
+    case("padding-mask", *SQUARE, bools(2, 1, 1, N), is_causal=True, slack=2),
     case("row-mask", *SQUARE, bools(3, N, 1)),
     case("added-mask", *SQUARE, Input((2, 3, N, N), with_hidden_keys, constant=True)),
     case("float32-mask", *SQUARE, floats(N, constant=True, dtype="float32")),

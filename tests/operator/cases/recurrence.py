@@ -16,7 +16,15 @@ def case(name, is_lstm, steps, batch, units, *, directions=1, bias=True, ragged=
     def function(*inputs):
         x, states, sweeps, lengths = take_apart(*inputs)
         layout = plait._C.RecurrentLayout(
-            is_lstm, False, 5, units, bias, 1, False, 0, directions > 1
+            plait._C.CellKind.LSTM if is_lstm else plait._C.CellKind.GRU,
+            False,
+            5,
+            units,
+            bias,
+            1,
+            False,
+            0,
+            directions > 1,
         )
         parameters = [each for own in sweeps for each in [*own, None, None][:4]]
         return layout.run(parameters, x, states, lengths, False)

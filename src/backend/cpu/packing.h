@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backend/cpu/matrix.h"
+#include "backend/cpu/micro_kernel.h"
+
+/// Copies factors into the words that the micro-kernel reads, converting them on the way. A factor
+/// has any floating dtype but float64, and any strides. All of this runs on one thread.
+namespace plait::cpu {
+
+/// Row `k` of panel `p` is at `data + p * panel_stride + k * row_step`, and can be read whole.
+struct Panels {
+  Word* data = nullptr;
+  std::int64_t panel_stride = 0;
+  std::int64_t row_step = kPanelWidth;
+
+  /// Those from a column on that starts a panel, and from a row of words on.
+  [[nodiscard]] Panels from(std::int64_t column, std::int64_t row = 0) const {
+    return {data + column / kPanelWidth * panel_stride + row * row_step, panel_stride, row_step};
+  }
+};
+
+/// An odd number of cache lines, so that neighbouring panels use different sets of the cache.
+constexpr std::int64_t panel_stride_for(std::int64_t depth) { return (depth | 1) * kPanelWidth; }
+
+/// The words that `columns` columns of `depth` words take as panels.
+constexpr std::int64_t panel_words(std::int64_t depth, std::int64_t columns) {
+  return (columns + kPanelWidth - 1) / kPanelWidth * panel_stride_for(depth);
+}
+
+/// Writes a right factor, with zeros after its last column, and after an odd last row of pairs.
+void pack_panels(const AnyMatrix& b, Packing packing, const Panels& target);
+/// The same, into `panel_words` of memory.
+Panels pack_panels(const AnyMatrix& b, Packing packing, Word* memory);
+
+/// The same from contiguous rows, where a pair takes its second half from the same place of
+/// `partner`, or is 0 if that is null. A `row_step` may be as small as the number of columns.
+void pack_interleaved(const AnyMatrix& b, AnyPointer partner, Packing packing,
+                      const Panels& target);
+
+/// Writes each row of `a` as consecutive words, `pitch` after the last row's.
+void pack_rows(const AnyMatrix& a, Packing packing, Word* target, std::int64_t pitch);
+
+/// `to(i, j) = from(j, i)`. The rows of both are contiguous.
+void transpose(const Matrix<const float>& from, const Matrix<float>& to);
+
+/// Converts contiguous rows of floats to the dtype of `to`.
+void store_rows(const Matrix<const float>& from, const AnyMatrix& to);
+
+}  // namespace plait::cpu

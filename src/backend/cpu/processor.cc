@@ -1,0 +1,65 @@
+#include "backend/cpu/processor.h"
+
+#include <hwy/targets.h>
+#include <oneapi/dnnl/dnnl.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/fail.h"
+
+namespace plait::cpu {
+namespace {
+
+bool is_simd_setting(const char* name) {
+  const char* setting = std::getenv("PLAIT_SIMD");
+  return strcasecmp(setting != nullptr ? setting : "", name) == 0;
+}
+
+/// Each of oneDNN's sets of instructions has the bits of those that it includes.
+bool has_instructions(dnnl_cpu_isa_t set) {
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & set) == set;
+}
+
+Bfloat16Unit find_bfloat16_unit() {
+  if ((hwy::SupportedTargets() & HWY_AVX3) == 0 || !has_instructions(dnnl_cpu_isa_avx512_core_bf16))
+    return Bfloat16Unit::kNone;
+  return has_instructions(dnnl_cpu_isa_avx512_core_amx) || is_simd_setting("amx")
+             ? Bfloat16Unit::kMatrixUnit
+             : Bfloat16Unit::kDotProduct;
+}
+
+}  // namespace
+
+bool has_fast_vectors() {
+  static const bool kHasThem = (hwy::SupportedTargets() & (HWY_AVX2 | HWY_NEON)) != 0;
+  return kHasThem;
+}
+
+Bfloat16Unit bfloat16_unit() {
+  static const Bfloat16Unit kUnit = find_bfloat16_unit();
+  return kUnit;
+}
+
+std::int64_t level2_bytes() {
+  // Some systems do not say, and some name a cache that several cores share.
+  static const std::int64_t kBytes =
+      std::clamp<std::int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 1 << 20);
+  return kBytes;
+}
+
+void limit_vector_code() {
+  // Better targets have lower bits.
+  if (is_simd_setting("avx2")) {
+    hwy::DisableTargets(HWY_AVX2 - 1);
+  } else if (is_simd_setting("none")) {
+    hwy::DisableTargets(HWY_EMU128 - 1);
+  } else if (!is_simd_setting("") && !is_simd_setting("amx")) {
+    fail(ErrorKind::kValue, "PLAIT_SIMD is '{}', but must be 'avx2', 'amx' or 'none'",
+         std::getenv("PLAIT_SIMD"));
+  }
+}
+
+}  // namespace plait::cpu
