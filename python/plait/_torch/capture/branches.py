@@ -77,7 +77,8 @@ class Branches:
 
     def _pick(self, wins: Callable[..., Any], call: Callable[..., Any], a: Any, b: Any) -> Any:
         """Makes `max` and `min` branches. As formulas, they triple at each layer that pads."""
-        if self.is_in_operator or not all(map(symbolic_shapes.has_hint, (a, b))):
+        follows_values = any(hasattr(x, "node") and x.node.hint is None for x in (a, b))
+        if self.is_in_operator or follows_values:
             return call(a, b)
         return a if wins(a, b) else b
 
