@@ -105,6 +105,45 @@ def test_attention(seed, dtype):
     )
 
 
+@DTYPES
+def test_attention_within_packed_samples(dtype):
+    places = plait.arange(700)
+    starts = plait.asarray(np.repeat([0, 3, 290, 291, 650], [3, 287, 1, 359, 50]))
+    mask = (places >= starts[:, None]) & (places <= places[:, None])
+
+    def attend(*inputs):
+        if inputs[0].dtype == plait.float64:
+            return F.scaled_dot_product_attention(*inputs, mask, enable_gqa=True)
+        return F.bounded_attention(*inputs, starts, places)
+
+    check(attend, [(1, 4, 700, 16), (1, 2, 700, 16), (1, 2, 700, 16)], dtype, 6, least_scale=1)
+
+
+@DTYPES
+@pytest.mark.parametrize("rows", [1, 6, 100])
+def test_int8_weights(rows, dtype):
+    weight = plait.randint(-127, 128, (150, 301)).astype(plait.int8)
+    check(lambda x, scale: F.int8_linear(x, weight, scale), [(rows, 301), (150,)], dtype, 3)
+
+
+@DTYPES
+def test_the_loss_of_a_linear_layer_in_several_chunks(dtype):
+    target = plait.where(plait.rand(5000) < 0.1, -100, plait.randint(0, 33, (5000,)))
+
+    def loss(x, weight):
+        if x.dtype == plait.float64:
+            return F.cross_entropy(F.linear(x, weight), target)
+        return F.linear_cross_entropy(x, weight, target)
+
+    check(loss, [(5000, 9), (33, 9)], dtype, 6)
+
+
+def test_the_loss_of_a_linear_layer_never_holds_all_logits():
+    x, weight = plait.randn((4096, 8), requires_grad=True), plait.randn((30000, 8))
+    step = plait.compile(lambda y: F.linear_cross_entropy(x, weight, y).backward())
+    assert step.memory(plait.zeros(4096, dtype=plait.int64)).peak_bytes < 4096 * 30000
+
+
 @pytest.mark.parametrize("keys", [37, 300])
 def test_attention_drops_what_dropout_would(keys):
     shapes = [(2, 3, 50, 8), (2, 3, keys, 8), (2, 3, keys, 8)]

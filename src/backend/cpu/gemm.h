@@ -13,6 +13,7 @@ using FinishPart = FunctionRef<void(const Part&)>;
 ///
 /// Either all are float64, or each has one of the other floating dtypes. Those are summed in
 /// float32, and rounded once. If one factor is bfloat16, the other is first rounded to that.
+/// `b` may also be int8.
 struct Product {
   AnyMatrix a;
   AnyMatrix b;

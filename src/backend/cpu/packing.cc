@@ -30,20 +30,23 @@ constexpr std::int64_t kLookAhead = 8;
 template <Packing kPacking, class Stored>
 HWY_INLINE Vector load_floats(const Stored* from, std::int64_t count) {
   const Vector value = load_widened(Floats(), from, count);
-  constexpr bool kRounds = kPacking != Packing::kFloats && !std::is_same_v<Stored, BFloat16>;
+  constexpr bool kRounds =
+      kPacking != Packing::kFloats && sizeof(Stored) > 1 && !std::is_same_v<Stored, BFloat16>;
   return kRounds ? rounded_to_bfloat16(Floats(), value) : value;
 }
 
 /// Calls `body.template operator()<kPacking>(first)`, with the first element of `x` in its type.
 template <class Body>
 HWY_INLINE void visit_source(const AnyMatrix& x, Packing packing, const Body& body) {
-  visit_narrow(x.data, [&](const auto* first) HWY_ATTR {
+  const auto with_packing = [&](const auto* first) HWY_ATTR {
     if constexpr (HWY_TARGET <= HWY_AVX3) {
       if (packing == Packing::kPairs) return body.template operator()<Packing::kPairs>(first);
     }
     packing == Packing::kFloats ? body.template operator()<Packing::kFloats>(first)
                                 : body.template operator()<Packing::kRoundedFloats>(first);
-  });
+  };
+  x.data.dtype == int8 ? with_packing(x.data.as<std::int8_t>())
+                       : visit_narrow(x.data, with_packing);
 }
 
 /// The words for `count` elements from `first` and as many from `second`, which may be null.

@@ -4,7 +4,7 @@
 #include "backend/cpu/micro_kernel.h"
 
 /// Copies factors into the words that the micro-kernel reads, converting them on the way. A factor
-/// has any floating dtype but float64, and any strides. All of this runs on one thread.
+/// has any strides, and int8 or any floating dtype but float64. All of this runs on one thread.
 namespace plait::cpu {
 
 /// Row `k` of panel `p` is at `data + p * panel_stride + k * row_step`, and can be read whole.

@@ -44,6 +44,9 @@ HWY_INLINE hn::Vec<D> load_widened(D d, const Stored* from, std::int64_t count) 
     const hn::RebindToSigned<D> di;
     const auto bytes = load_first(hn::Rebind<std::uint8_t, D>(), &from->byte, count);
     return hn::ConvertTo(d, hn::Min(hn::PromoteTo(di, bytes), hn::Set(di, 1)));
+  } else if constexpr (std::is_same_v<Stored, std::int8_t> && kIsFloat32<D>) {
+    const auto bytes = load_first(hn::Rebind<std::int8_t, D>(), from, count);
+    return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), bytes));
   } else {
     // Highway's own float16 has no infinities on some targets.
     HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())] = {};
@@ -65,7 +68,8 @@ HWY_INLINE void store_narrowed(hn::Vec<D> value, D d, Stored* to, std::int64_t c
   } else if constexpr (std::is_same_v<Stored, Bool> && kIsFloat32<D>) {
     const hn::RebindToUnsigned<D> du;
     const hn::Rebind<std::uint8_t, D> bytes;
-    const auto truth = hn::IfThenZeroElse(hn::RebindMask(du, hn::Eq(value, hn::Zero(d))), hn::Set(du, 1));
+    const auto truth =
+        hn::IfThenZeroElse(hn::RebindMask(du, hn::Eq(value, hn::Zero(d))), hn::Set(du, 1));
     store_first(hn::TruncateTo(bytes, truth), bytes, &to->byte, count);
   } else {
     HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];

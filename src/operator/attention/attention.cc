@@ -50,22 +50,27 @@ Tensor masked_scores(Inputs inputs, const AttentionAttrs& attrs) {
   const Tensor key = repeat_heads(inputs[In::kKey].astype(wide), query.shape(1));
   Tensor scores = matmul(query.astype(wide) * attrs.scale, key.mT());
   if (mask.defined()) scores = mask.dtype() == bool_ ? where(mask, scores, kHidden) : scores + mask;
-  if (!attrs.is_causal) return scores;
   const auto positions = [&](int axis) {
     return arange(scores.shape(axis), {.device = scores.device()});
   };
-  return where(positions(3) <= expand_dims(positions(2), 1), scores, kHidden);
+  if (const Tensor& bounds = inputs[In::kBounds]; bounds.defined()) {
+    const TensorList ends = split(expand_dims(bounds, 1), 2, 3);
+    scores = where(logical_and(positions(3) >= ends[0], positions(3) <= ends[1]), scores, kHidden);
+  }
+  return attrs.is_causal ? where(positions(3) <= expand_dims(positions(2), 1), scores, kHidden)
+                         : scores;
 }
 
-/// Without a `draw`, dropout takes the next one.
-Tensor mix_values(Inputs inputs, const Tensor& scores, double dropout_p, const Tensor& draw = {}) {
+/// Without a draw among the inputs, dropout takes the next one.
+Tensor mix_values(Inputs inputs, const Tensor& scores, double dropout_p) {
   const Tensor& value = inputs[In::kValue];
   const auto mix = [&](const Tensor& logits) {
     Tensor weights = nn::functional::softmax(logits, -1);
-    if (dropout_p > 0) weights = dropout_by(draw, weights, dropout_p);
+    if (dropout_p > 0) weights = dropout_by(inputs[In::kDraw], weights, dropout_p);
     return matmul(weights, repeat_heads(value.astype(scores.dtype()), scores.shape(1)));
   };
-  if (!inputs[In::kMask].defined() || scores.shape(3).matches(0)) {
+  if ((!inputs[In::kMask].defined() && !inputs[In::kBounds].defined()) ||
+      scores.shape(3).matches(0)) {
     return mix(scores).astype(value.dtype());
   }
   // The softmax of a fully masked row is NaN, which would reach the gradients even if dropped here.
@@ -76,8 +81,7 @@ Tensor mix_values(Inputs inputs, const Tensor& scores, double dropout_p, const T
 TensorList composed_attention(Inputs inputs, const Attributes& attributes) {
   const auto& attrs = attributes.as<AttentionAttrs>();
   const Tensor scores = masked_scores(inputs, attrs);
-  return {mix_values(inputs, scores, attrs.dropout_p, inputs[In::kDraw]),
-          logsumexp(scores.detach(), -1)};
+  return {mix_values(inputs, scores, attrs.dropout_p), logsumexp(scores.detach(), -1)};
 }
 
 void infer_attention(Inference& call) {
@@ -113,7 +117,7 @@ TensorList attention_gradient(const GradientCall& call) {
   const Outputs gradients = invoke(
       kAttentionBackward,
       {call.input(In::kQuery), call.input(In::kKey), call.input(In::kValue), call.input(In::kMask),
-       call.input(In::kDraw), call.output(0), call.output(1), call.grad()},
+       call.input(In::kDraw), call.input(In::kBounds), call.output(0), call.output(1), call.grad()},
       call.attributes());
   return {gradients.begin(), gradients.end()};
 }
@@ -217,8 +221,8 @@ Operands arranged(Operands operands, const Shape& leading, bool enable_gqa) {
   return operands;
 }
 
-Tensor attend(const Operands& given, double dropout_p, bool is_causal, std::optional<double> scale,
-              bool enable_gqa) {
+Tensor attend(const Operands& given, const Tensor& bounds, double dropout_p, bool is_causal,
+              std::optional<double> scale, bool enable_gqa) {
   check_operands(given);
   if (!(dropout_p >= 0 && dropout_p <= 1)) {
     fail(ErrorKind::kValue, "dropout_p must be from 0 to 1, not {}", dropout_p);
@@ -239,17 +243,73 @@ Tensor attend(const Operands& given, double dropout_p, bool is_causal, std::opti
                    : 1 / std::sqrt(std::max(static_cast<double>(query.shape(-1).value_or(1)), 1.0)),
       .is_causal = is_causal,
       .dropout_p = dropout_p};
-  const Operands inputs = arranged(given, leading, enable_gqa);
+  const Operands own = arranged(given, leading, enable_gqa);
   const bool mask_needs_gradient = mask.defined() && mask.requires_grad() && is_grad_enabled();
   const bool is_fused = !mask_needs_gradient && (dropout_p == 0 || can_take_draw(query));
-  const Tensor draw = is_fused && dropout_p > 0 ? take_draw(query.device()) : Tensor();
-  const Tensor result =
-      is_fused ? invoke(kAttention, {inputs[0], inputs[1], inputs[2], inputs[3], draw}, attrs)[0]
-               : mix_values(inputs, masked_scores(inputs, attrs), dropout_p);
+  const TensorList inputs = {own[0],
+                             own[1],
+                             own[2],
+                             own[3],
+                             is_fused && dropout_p > 0 ? take_draw(query.device()) : Tensor(),
+                             bounds};
+  const Tensor result = is_fused ? invoke(kAttention, inputs, attrs)[0]
+                                 : mix_values(inputs, masked_scores(inputs, attrs), dropout_p);
   return result.shape() == shape ? result : result.reshape(shape);
 }
 
+Tensor attend_under_autocast(Operands operands, const auto&... settings) {
+  if (operands[In::kQuery].dtype() != float64) {
+    for (Tensor& x : operands) x = autocast(x, kAttention.autocast);
+  }
+  // The composed form means its products to be float32.
+  const AutocastMode already_applied(std::nullopt);
+  return attend(operands, settings...);
+}
+
 }  // namespace
+
+Tensor nn::functional::bounded_attention(const Tensor& query, const Tensor& key,
+                                         const Tensor& value, const Tensor& first_keys,
+                                         const Tensor& last_keys, std::optional<double> scale,
+                                         double dropout_p) {
+  PLAIT_FUNCTION_IN(
+      kFunctional, bounded_attention,
+      "bounded_attention(query, key, value, first_keys, last_keys, scale=None, dropout_p=0.0)",
+      "Attention in which each query sees the keys from its first to its last, inclusive. That "
+      "serves "
+      "packed samples, sliding windows and a cache that is partly filled.\n\n"
+      "The query is (batch, heads, L, E), and the key and value have as many heads or a divisor of "
+      "that. The bounds are integers that broadcast to (batch, L). All values must be finite.",
+      query, key, value, first_keys, last_keys, scale, dropout_p);
+  return naming_errors("bounded_attention", [&] {
+    if (query.ndim() != 4 || key.ndim() != 4 || value.ndim() != 4 ||
+        !key.shape(0).matches(query.shape(0))) {
+      fail(ErrorKind::kValue,
+           "query, key and value need 4 axes and one batch size; received {}, {}, {}",
+           describe(query), describe(key), describe(value));
+    }
+    if (!is_integer(first_keys.dtype()) || !is_integer(last_keys.dtype())) {
+      fail(ErrorKind::kType, "the bounds must be integers; received {}, {}", describe(first_keys),
+           describe(last_keys));
+    }
+    // With one position, the heads that share their keys are the rows of one product.
+    const Shape& shape = query.shape();
+    const Dim key_heads = key.shape(1);
+    const bool folds = shape[2].matches(1) && dropout_p == 0 && !key_heads.matches(0) &&
+                       value.shape(1).matches(key_heads) &&
+                       shape[1].value() % key_heads.value() == 0;
+    const Tensor rows =
+        folds ? query.reshape({shape[0], key_heads, shape[1] / key_heads, shape[3]}) : query;
+    const auto for_each_query = [&](const Tensor& x) {
+      return broadcast_to(x.astype(int64), {shape[0], shape[2]});
+    };
+    const Tensor bounds =
+        broadcast_to(stack({for_each_query(first_keys), for_each_query(last_keys)}, 2),
+                     {shape[0], rows.shape(2), 2});
+    return attend_under_autocast({rows, key, value, {}}, bounds, dropout_p, false, scale, true)
+        .reshape({shape[0], shape[1], shape[2], value.shape(3)});
+  });
+}
 
 Tensor nn::functional::scaled_dot_product_attention(const Tensor& query, const Tensor& key,
                                                     const Tensor& value, const Tensor& attn_mask,
@@ -270,13 +330,8 @@ Tensor nn::functional::scaled_dot_product_attention(const Tensor& query, const T
       "on a GPU.",
       query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
   try {
-    Operands operands = {query, key, value, attn_mask};
-    if (query.dtype() != float64) {
-      for (Tensor& x : operands) x = autocast(x, kAttention.autocast);
-    }
-    // The composed form means its products to be float32.
-    const AutocastMode already_applied(std::nullopt);
-    return attend(operands, dropout_p, is_causal, scale, enable_gqa);
+    return attend_under_autocast({query, key, value, attn_mask}, Tensor(), dropout_p, is_causal,
+                                 scale, enable_gqa);
   } catch (const Error& error) {
     fail(error.kind(), "scaled_dot_product_attention: {}; received query {}, key {}, value {}{}",
          error.what(), describe(query), describe(key), describe(value),

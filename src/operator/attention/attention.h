@@ -17,9 +17,19 @@ struct AttentionAttrs {
   bool operator==(const AttentionAttrs&) const = default;
 };
 
-/// The places of the inputs. The forward operator has the first five.
+/// The places of the inputs. The forward operator has the first six.
 struct AttentionInput {
-  enum : std::uint8_t { kQuery, kKey, kValue, kMask, kDraw, kOutput, kLogSumExp, kOutputGradient };
+  enum : std::uint8_t {
+    kQuery,
+    kKey,
+    kValue,
+    kMask,
+    kDraw,
+    kBounds,
+    kOutput,
+    kLogSumExp,
+    kOutputGradient
+  };
 };
 
 /// (batch, length, heads, dim), from which merging the heads is a view.
@@ -34,7 +44,8 @@ namespace cpu {
 /// - an optional mask of four axes, each of length 1 or as in (batch, heads, L, S). It is bool,
 ///   true where a query may attend, or is added to the scores, and then has the query's dtype or,
 ///   beside halves, may be float32;
-/// - with dropout, a draw from `take_draw`. The weights are dropped as `dropout` would drop them.
+/// - with dropout, a draw from `take_draw`. The weights are dropped as `dropout` would drop them;
+/// - optional int64 bounds (batch, L, 2): the first and the last key that each query may see.
 ///
 /// The outputs are:
 /// - the result (batch, heads, L, Ev), which lies in memory as (batch, L, heads, Ev);
@@ -45,7 +56,7 @@ namespace cpu {
 /// its log-sum-exp. Any length may be 0.
 void attention_kernel(const KernelCall& call);
 
-/// The inputs are the forward's five, its two outputs as it made them, and the result's gradient
+/// The inputs are the forward's six, its two outputs as it made them, and the result's gradient
 /// with any strides. The outputs are the gradients of query, key and value, each of which lies in
 /// memory as (batch, length, heads, dim).
 ///

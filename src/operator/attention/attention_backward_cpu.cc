@@ -85,7 +85,7 @@ class Backward {
     const ScoreFactor<T> weights(scores_.row(0), blocking_.dtype);
     const ScoreFactor<T> slopes(slopes_, blocking_.dtype);
     std::byte* left = scores_.left_memory();
-    scores_.for_each_key_block(block, [&](IndexRange keys) {
+    scores_.for_each_key_block(block, [&](IndexRange keys, bool is_later) {
       values_.multiply(gradient, cpu::Matrix<T>{slopes_, block.count, keys.size(), kScorePitch},
                        left, scores_.kept_scale(), 0, 0, keys.begin);
       for (std::int64_t row = 0; row < block.count; ++row)
@@ -99,9 +99,10 @@ class Backward {
                          1);
       queries.multiply(by_score.transposed(), sums.keys.row_range(keys.begin, keys.size()), left,
                        scale, 1);
-      keys_.multiply(by_score, query_sums, left, scale, keys.begin > 0 ? 1 : 0, keys.begin);
+      keys_.multiply(by_score, query_sums, left, scale, is_later ? 1 : 0, keys.begin);
     });
-    if (blocking_.keys == 0) std::fill_n(query_sums.data, query_sums.rows * query_sums.columns, 0);
+    if (blocking_.keys_of(block).size() == 0)
+      std::fill_n(query_sums.data, query_sums.rows * query_sums.columns, 0);
     const cpu::AnyMatrix target = rows_of(call_.outputs[In::kQuery], block);
     for (std::int64_t row = 0; row < block.count; ++row)
       store_scaled<T>(query_sums.at(row, 0), 1, target.at(row, 0), query_sums.columns);
@@ -116,7 +117,7 @@ class Backward {
     corrections_.fill(0);
     if (std::any_of(shifts_.begin(), shifts_.begin() + block.count,
                     [](T shift) { return std::abs(shift) > kLarge; })) {
-      scores_.for_each_key_block(block, [&](IndexRange /*keys*/) HWY_ATTR {
+      scores_.for_each_key_block(block, [&](IndexRange /*keys*/, bool /*is_later*/) HWY_ATTR {
         for (std::int64_t row = 0; row < block.count; ++row) {
           corrections_[row] += static_cast<T>(sum_terms<T>(scores_.padded(), [&](auto at) HWY_ATTR {
             return vector_exp_bounded(hn::ScalableTag<T>(),

@@ -43,12 +43,12 @@ class Forward {
     peaks_.fill(kMinusInfinity<T>);
     sums_.fill(0);
     const ScoreFactor<T> weights(scores_.row(0), blocking_.dtype);
-    scores_.for_each_key_block(block, [&](IndexRange keys) {
-      raise_peaks(block.count, keys.begin > 0);
+    scores_.for_each_key_block(block, [&](IndexRange keys, bool is_later) {
+      raise_peaks(block.count, is_later);
       scores_.has_dropout() ? exponentiate<true>(block.count, weights)
                             : exponentiate<false>(block.count, weights);
       values_.multiply(weights.matrix(block.count, keys.size()), mixed_.row_range(0, block.count),
-                       scores_.left_memory(), 1, keys.begin > 0 ? 1 : 0, keys.begin);
+                       scores_.left_memory(), 1, is_later ? 1 : 0, keys.begin);
     });
     const cpu::AnyMatrix output = rows_of(call_.outputs[0], block);
     T* log_sum_exp = call_.outputs[1].data<T>() + blocking_.position(block);

@@ -56,7 +56,8 @@ bool accepts(Inputs inputs, const Attributes& attributes) {
   const Tensor& query = inputs[In::kQuery];
   // cuDNN finds the greatest score before it scales, and scales in float32.
   const bool has_usable_scale = attrs.scale >= 0x1p-64 && attrs.scale <= 0x1p64;
-  return is_half(query.dtype()) && !inputs[In::kMask].defined() && has_usable_scale &&
+  return is_half(query.dtype()) && !inputs[In::kMask].defined() && !inputs[In::kBounds].defined() &&
+         has_usable_scale &&
          are_fusable(query.shape().sizes(), inputs[In::kKey].shape().sizes(),
                      inputs[In::kValue].shape().sizes(), attrs.is_causal) &&
          has_fused_attention(query.device());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/matrix.h"
+#include "backend/cpu/micro_kernel.h"
 #include "backend/cpu/task_grid.h"
 #include "operator/attention/attention.h"
 
@@ -39,6 +40,7 @@ inline AnyMatrix rows_of(const Buffer& x, const QueryBlock& block) {
 struct Blocking {
   explicit Blocking(const KernelCall& call)
       : attrs(call.attrs<AttentionAttrs>()),
+        bounds(call.inputs[AttentionInput::kBounds]),
         dtype(call.inputs[AttentionInput::kQuery].dtype),
         heads(call.inputs[AttentionInput::kQuery].size(1)),
         queries(call.inputs[AttentionInput::kQuery].size(2)),
@@ -48,9 +50,11 @@ struct Blocking {
         value_width(call.inputs[AttentionInput::kValue].size(3)),
         families(call.inputs[AttentionInput::kKey].size(0) * key_heads),
         // Shorter blocks skip more of a causal mask.
-        height(even_length(
-            std::max<std::int64_t>(queries, 1),
-            attrs.is_causal && queries <= 2 * kMostKeys ? kMostQueries / 2 : kMostQueries, 12)),
+        height(even_length(std::max<std::int64_t>(queries, 1),
+                           bounds.present() || (attrs.is_causal && queries <= 2 * kMostKeys)
+                               ? kMostQueries / 2
+                               : kMostQueries,
+                           12)),
         blocks_in_head(ceil_div(queries, height)),
         blocks(key_heads > 0 ? blocks_in_head * heads / key_heads : 0) {}
 
@@ -61,9 +65,24 @@ struct Blocking {
     return {family / key_heads, family % key_heads * (heads / key_heads) + index / blocks_in_head,
             first, std::min(height, queries - first)};
   }
-  /// The keys from this one on are hidden from the whole block. It is even, or else `keys`.
-  [[nodiscard]] std::int64_t end_of_keys(const QueryBlock& block) const {
-    return attrs.is_causal ? std::min(keys, (block.first + block.count + 1) / 2 * 2) : keys;
+  /// Those that a query may see, apart from its mask.
+  [[nodiscard]] IndexRange keys_of(std::int64_t batch, std::int64_t query) const {
+    if (!bounds.present()) return {0, attrs.is_causal ? std::min(query + 1, keys) : keys};
+    const auto* first =
+        bounds.data<std::int64_t>() + batch * bounds.stride(0) + query * bounds.stride(1);
+    return {std::clamp<std::int64_t>(*first, 0, keys),
+            std::clamp<std::int64_t>(first[bounds.stride(2)], -1, keys - 1) + 1};
+  }
+  /// A range that has all the keys of the block's queries. It starts a panel, and ends a pair or
+  /// the keys.
+  [[nodiscard]] IndexRange keys_of(const QueryBlock& block) const {
+    IndexRange all = {keys, 0};
+    for (std::int64_t row = bounds.present() ? 0 : block.count - 1; row < block.count; ++row) {
+      const IndexRange own = keys_of(block.batch, block.first + row);
+      if (own.size() > 0) all = {std::min(all.begin, own.begin), std::max(all.end, own.end)};
+    }
+    if (all.size() <= 0) return {};
+    return {all.begin / kPanelWidth * kPanelWidth, std::min(keys, all.end + all.end % 2)};
   }
   /// The block's place among all queries.
   [[nodiscard]] std::int64_t position(const QueryBlock& block) const {
@@ -89,6 +108,7 @@ struct Blocking {
   }
 
   const AttentionAttrs& attrs;
+  const Buffer& bounds;
   DType dtype;
   std::int64_t heads;
   std::int64_t queries;

@@ -67,17 +67,19 @@ class Scores {
              blocking_.dtype, key_memory_};
   }
 
-  /// Computes the scores for each block of keys that `block` can see, and calls `visit(keys)`.
+  /// Computes the scores for each block of keys that `block` can see, and calls `visit(keys,
+  /// is_later)`.
   template <class Visit>
   void for_each_key_block(const QueryBlock& block, const Visit& visit) {
     const cpu::AnyMatrix query = rows_of(call_.inputs[AttentionInput::kQuery], block);
-    cpu::for_each_block({0, blocking_.end_of_keys(block)}, kMostKeys, [&](IndexRange keys) {
+    const IndexRange all = blocking_.keys_of(block);
+    cpu::for_each_block(all, kMostKeys, [&](IndexRange keys) {
       padded_ = ceil_div(keys.size(), 2 * lane_count<T>()) * 2 * lane_count<T>();
       keys_.multiply(query, cpu::Matrix<T>{scores_, block.count, keys.size(), kScorePitch},
                      left_memory_, blocking_.attrs.scale, 0, 0, keys.begin);
       hide(block, keys);
       if (has_dropout()) draw(block, keys);
-      visit(keys);
+      visit(keys, keys.begin > all.begin);
     });
   }
 
@@ -123,13 +125,13 @@ class Scores {
         stride(3)};
     for (std::int64_t index = 0; index < block.count; ++index) {
       const std::int64_t query = block.first + index;
-      const std::int64_t visible =
-          blocking_.attrs.is_causal
-              ? std::clamp<std::int64_t>(query + 1 - keys.begin, 0, keys.size())
-              : keys.size();
+      const IndexRange own = blocking_.keys_of(block.batch, query);
+      const std::int64_t visible = std::clamp<std::int64_t>(own.end - keys.begin, 0, keys.size());
       T* values = row(index);
       if (mask.present())
         apply_mask(values, visible, masks.at(query, keys.begin), masks.column_stride);
+      std::fill_n(values, std::clamp<std::int64_t>(own.begin - keys.begin, 0, visible),
+                  kMinusInfinity<T>);
       for (std::int64_t i = visible / lane_count<T>() * lane_count<T>(); i < padded_;
            i += lane_count<T>()) {
         const auto is_visible = hn::FirstN(d, std::max<std::int64_t>(visible - i, 0));

@@ -18,10 +18,18 @@ namespace plait::nn::functional {
 /// `1 / sqrt(E)` by default. With `enable_gqa`, key and value may have fewer heads than the query,
 /// each shared by a run of neighbouring query heads.
 ///
-/// The (L, S) scores are never stored, unless there is dropout or the mask needs a gradient.
+/// The (L, S) scores are never stored, unless the mask needs a gradient, or there is dropout on a
+/// GPU.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask = {}, double dropout_p = 0,
                                     bool is_causal = false, std::optional<double> scale = {},
                                     bool enable_gqa = false);
+
+/// The same for four axes and grouped heads, where each query attends to the keys from its first to
+/// its last, inclusive. Those are integers that broadcast to (batch, L). On the CPU, keys outside
+/// the bounds of a whole block of queries cost nothing. All values must be finite.
+Tensor bounded_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const Tensor& first_keys, const Tensor& last_keys,
+                         std::optional<double> scale = {}, double dropout_p = 0);
 
 }  // namespace plait::nn::functional

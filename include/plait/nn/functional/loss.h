@@ -20,6 +20,11 @@ namespace plait::nn::functional {
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight = {},
                      std::int64_t ignore_index = -100, std::string_view reduction = "mean",
                      double label_smoothing = 0);
+/// `cross_entropy(linear(input, weight), target)`, for an input of (..., in), a weight of (classes,
+/// in) and classes of (...). On the CPU, a sum or a mean holds the logits of a few hundred rows at
+/// a time, and skips the rows that are ignored.
+Tensor linear_cross_entropy(const Tensor& input, const Tensor& weight, const Tensor& target,
+                            std::int64_t ignore_index = -100, std::string_view reduction = "mean");
 /// As `cross_entropy` with classes, for an `input` of log-probabilities.
 Tensor nll_loss(const Tensor& input, const Tensor& target, const Tensor& weight = {},
                 std::int64_t ignore_index = -100, std::string_view reduction = "mean");

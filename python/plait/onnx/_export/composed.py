@@ -9,6 +9,7 @@ from typing import Any
 
 import plait
 from plait import _C, Tensor
+from plait.nn import functional as F
 from plait.onnx._export.translation import Call, composes, translates
 from plait.onnx._export.values import Value
 
@@ -31,6 +32,36 @@ for _module, _names in _COMPOSED.items():
     for _name in _names.split():
         _function = getattr(_module, _name.rpartition(".")[2])
         composes(_name)(functools.partial(_calls_of, _function))
+
+
+@composes("int8_linear")
+def _int8_linear(x: Tensor, weight: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    return F.linear(x, (weight.astype(scale.dtype) * scale[:, None]).astype(x.dtype), bias)
+
+
+@composes("linear_cross_entropy")
+def _linear_cross_entropy(
+    x: Tensor, weight: Tensor, target: Tensor, ignore_index: int, reduction: str
+) -> Tensor:
+    logits = F.linear(x, weight).reshape((target.size, weight.shape[0]))
+    loss = F.cross_entropy(logits, target.reshape((target.size,)), None, ignore_index, reduction)
+    return loss.reshape(target.shape) if reduction == "none" else loss
+
+
+@composes("bounded_attention")
+def _bounded_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    first: Tensor,
+    last: Tensor,
+    scale: float | None,
+    dropout_p: float,
+) -> Tensor:
+    places = plait.arange(key.shape[2])
+    is_seen = (places >= first[..., None]) & (places <= last[..., None])
+    mask = is_seen[:, None] if is_seen.ndim == 3 else is_seen
+    return F.scaled_dot_product_attention(query, key, value, mask, dropout_p, False, scale, True)
 
 
 @translates("nan_to_num")
