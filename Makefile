@@ -70,7 +70,7 @@ sanitize: setup
 PEERS ?= build/peers
 $(PEERS)/bin/python:
 	[ -e $@ ] || micromamba create -y -q -p $(abspath $(PEERS)) -c conda-forge python=3.11 pytorch-cpu jax numpy safetensors \
-	  timm transformers onnx onnxruntime
+	  timm transformers peft onnx onnxruntime
 
 # The newest PyTorch needs a newer Python. On AMD's processors, OpenBLAS can be far faster than MKL.
 build/newest-peer/bin/python:

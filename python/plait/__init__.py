@@ -95,6 +95,7 @@ _installing.install()
 _numpy_functions.install()
 _torch_loading.install()
 if _typing.TYPE_CHECKING:
+    from plait import models as models
     from plait import mxnet as mxnet
     from plait import onnx as onnx
     from plait._C.added_spellings import *  # noqa: F403
@@ -105,6 +106,6 @@ else:
         if name in _BUILT_IN_NAMES:
             return _BUILT_IN_NAMES[name]
         # These are slow to import, or need packages that are optional.
-        if name in ("mxnet", "onnx"):
+        if name in ("models", "mxnet", "onnx"):
             return _importlib.import_module(f"plait.{name}")
         raise AttributeError(f"module 'plait' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,8 @@ class Graph(Module):
     """
 
     _definition: native.Definition
+    # `nn.add_lora` sets it. Each maps the tensor at its `place` in the state to the one to use.
+    _adapters: Iterable[Any] = ()
 
     def __init__(
         self,
@@ -139,12 +141,16 @@ class Graph(Module):
             if tensor is None:
                 raise RuntimeError(f"Graph: its tensor {'.'.join([*path, name])!r} is gone")
             tensors.append(tensor)
+        for adapter in self._adapters:
+            tensors[adapter.place] = adapter(tensors[adapter.place])
         return tensors
 
     def _current(self) -> native.Definition:
         return self._definition.with_state(self._state())
 
     def _parts(self) -> native.Parts:
+        if self._adapters:
+            raise RuntimeError("Graph: it has adapters; call nn.merge_lora on it first")
         definition, state = self._current(), self._state()
         definition.multipliers = [
             {name: getattr(x, name) for name in _MULTIPLIERS if hasattr(x, name)} for x in state

@@ -7,6 +7,8 @@ from plait.nn import functional as functional
 from plait.nn import init as init
 from plait.nn import loss as _loss
 from plait.nn import utils as utils
+from plait.nn._lora_files import load_lora as load_lora
+from plait.nn._lora_files import save_lora as save_lora
 from plait.nn.activation import CELU as CELU
 from plait.nn.activation import ELU as ELU
 from plait.nn.activation import GELU as GELU
@@ -53,6 +55,9 @@ from plait.nn.embedding import Embedding as Embedding
 from plait.nn.embedding import EmbeddingBag as EmbeddingBag
 from plait.nn.linear import Bilinear as Bilinear
 from plait.nn.linear import Linear as Linear
+from plait.nn.lora import LoRALinear as LoRALinear
+from plait.nn.lora import add_lora as add_lora
+from plait.nn.lora import merge_lora as merge_lora
 from plait.nn.loss import BCELoss as BCELoss
 from plait.nn.loss import BCEWithLogitsLoss as BCEWithLogitsLoss
 from plait.nn.loss import CosineEmbeddingLoss as CosineEmbeddingLoss
@@ -109,6 +114,8 @@ from plait.nn.pooling import AvgPool3d as AvgPool3d
 from plait.nn.pooling import MaxPool1d as MaxPool1d
 from plait.nn.pooling import MaxPool2d as MaxPool2d
 from plait.nn.pooling import MaxPool3d as MaxPool3d
+from plait.nn.quantization import Int8Linear as Int8Linear
+from plait.nn.quantization import quantize as quantize
 from plait.nn.recurrent import GRU as GRU
 from plait.nn.recurrent import LSTM as LSTM
 from plait.nn.recurrent import RNN as RNN
