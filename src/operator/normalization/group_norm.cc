@@ -71,7 +71,10 @@ const Operator kGroupNormBackward({
           infer_normalization_backward(call, call.attrs<GroupNormAttrs>().wanted,
                                        kernel_order(call.input(1)), {call.shape(1)[1]});
         },
-    .cpu = {.run = cpu::group_norm_backward_kernel, .widens_halves = true, .takes_bfloat16 = true},
+    .cpu = {.run = cpu::group_norm_backward_kernel,
+            .widens_halves = true,
+            .takes_bfloat16 = true,
+            .workspace = cpu::group_norm_backward_workspace},
 });
 
 const Operator kGroupNorm({

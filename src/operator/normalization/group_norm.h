@@ -25,6 +25,7 @@ void group_norm_kernel(const KernelCall& call);
 /// Inputs: the result's gradient, the input, the optional weight, and the moments. Outputs: the
 /// gradient of the input and, wide, those of the weight and bias.
 void group_norm_backward_kernel(const KernelCall& call);
+std::int64_t group_norm_backward_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

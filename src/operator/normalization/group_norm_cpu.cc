@@ -134,13 +134,17 @@ void forward(const KernelCall& call) {
   });
 }
 
+/// For each channel of each sample, its terms of the bias's and the weight's gradients.
+std::int64_t bytes_of_terms(const Buffer& input) {
+  return input.size(0) * input.size(1) * static_cast<std::int64_t>(sizeof(SumPair));
+}
+
 template <class T>
 void backward(const KernelCall& call) {
   const auto& attrs = call.attrs<GroupNormAttrs>();
   const Buffer& input = call.inputs[1];
   const std::int64_t channels = input.size(1);
-  // For each channel of each sample, its terms of the bias's and the weight's gradients.
-  const cpu::Scratch memory(input.size(0) * channels * static_cast<std::int64_t>(sizeof(SumPair)));
+  const cpu::Scratch memory(bytes_of_terms(input));
   for_each_slab<T>(input, attrs.groups.value(), [&](const Slab<T>& slab, std::int64_t first) {
     const Values<T> g = Values<T>(call.inputs[0]) + first * slab.length;
     const Values<T> x = Values<T>(input) + first * slab.length;
@@ -196,11 +200,16 @@ namespace plait {
 
 HWY_EXPORT(run_group_norm);
 HWY_EXPORT(run_group_norm_backward);
+HWY_EXPORT(bytes_of_terms);
 
 void cpu::group_norm_kernel(const KernelCall& call) { HWY_DYNAMIC_DISPATCH(run_group_norm)(call); }
 
 void cpu::group_norm_backward_kernel(const KernelCall& call) {
   HWY_DYNAMIC_DISPATCH(run_group_norm_backward)(call);
+}
+
+std::int64_t cpu::group_norm_backward_workspace(const KernelCall& call, Device /*device*/) {
+  return Scratch::footprint(HWY_DYNAMIC_DISPATCH(bytes_of_terms)(call.inputs[1]));
 }
 
 }  // namespace plait

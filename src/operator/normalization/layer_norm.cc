@@ -42,6 +42,7 @@ void infer_backward(Inference& call) {
 constexpr DeviceKernel kForwardOnCpu = {.run = cpu::layer_norm_kernel,
                                         .widens_halves = true,
                                         .takes_bfloat16 = true,
+                                        .workspace = cpu::layer_norm_workspace,
                                         .fusions = {.stores_as = [](DType inferred, DType stored) {
                                           return inferred == float32 && stored == bfloat16;
                                         }}};
@@ -52,6 +53,7 @@ const Operator kLayerNormBackward({
     .cpu = {.run = cpu::layer_norm_backward_kernel,
             .widens_halves = true,
             .takes_bfloat16 = true,
+            .workspace = cpu::layer_norm_backward_workspace,
             .fusions = {.addend_input = NormalizationBackwardInput::kAddend}},
 });
 

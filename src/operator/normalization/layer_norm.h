@@ -38,6 +38,7 @@ namespace cpu {
 
 /// Inputs: the input, and the optional weight and bias. Outputs: the result and the moments.
 void layer_norm_kernel(const KernelCall& call);
+std::int64_t layer_norm_workspace(const KernelCall& call, Device device);
 
 /// Inputs: the result's gradient `g`, the input, the optional weight, and the moments. Outputs: the
 /// gradient of the input and, wide, those of the weight and bias.
@@ -47,6 +48,7 @@ void layer_norm_kernel(const KernelCall& call);
 ///
 /// The optional addend is added to the input's gradient.
 void layer_norm_backward_kernel(const KernelCall& call);
+std::int64_t layer_norm_backward_workspace(const KernelCall& call, Device device);
 
 }  // namespace cpu
 }  // namespace plait

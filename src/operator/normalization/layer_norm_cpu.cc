@@ -124,6 +124,20 @@ void run_layer_norm_backward(const KernelCall& call) {
   visit_computed(call.inputs[0].dtype, [&]<class T>() { backward<T>(call); });
 }
 
+std::int64_t measure_layer_norm(const KernelCall& call, bool is_forward) {
+  const Shape& shape = is_forward ? call.attrs<LayerNormAttrs>().normalized_shape
+                                  : call.attrs<LayerNormBackwardAttrs>().normalized_shape;
+  const std::int64_t width = shape.numel().value();
+  std::int64_t bytes = 0;
+  visit_computed(call.inputs[0].dtype, [&]<class T>() {
+    bytes = cpu::Scratch::footprint(cpu::ScratchRows<T>::bytes_for(is_forward ? 2 : 1, width));
+    if (is_forward) return;
+    bytes +=
+        cpu::ColumnSums<T>::workspace(call.inputs[3].numel() / kMomentCount, width, kCostOfElement);
+  });
+  return bytes;
+}
+
 }  // namespace
 }  // namespace plait::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -133,11 +147,20 @@ namespace plait {
 
 HWY_EXPORT(run_layer_norm);
 HWY_EXPORT(run_layer_norm_backward);
+HWY_EXPORT(measure_layer_norm);
 
 void cpu::layer_norm_kernel(const KernelCall& call) { HWY_DYNAMIC_DISPATCH(run_layer_norm)(call); }
 
 void cpu::layer_norm_backward_kernel(const KernelCall& call) {
   HWY_DYNAMIC_DISPATCH(run_layer_norm_backward)(call);
+}
+
+std::int64_t cpu::layer_norm_workspace(const KernelCall& call, Device /*device*/) {
+  return HWY_DYNAMIC_DISPATCH(measure_layer_norm)(call, true);
+}
+
+std::int64_t cpu::layer_norm_backward_workspace(const KernelCall& call, Device /*device*/) {
+  return HWY_DYNAMIC_DISPATCH(measure_layer_norm)(call, false);
 }
 
 }  // namespace plait
