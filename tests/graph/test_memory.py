@@ -83,6 +83,10 @@ WORKSPACES = {
     "long sum": (plait.matmul, [(100, 8200), (8200, 100)], "float32"),
     "strided": (lambda a, b: a[::2, ::2] @ b, [(200, 200), (100, 100)], "float64"),
     "attention": (lambda x: F.scaled_dot_product_attention(x, x, x), [(2, 2, 200, 16)], "float32"),
+    "folded": (F.conv2d, [(4, 1, 30, 64), (100, 1, 4, 64)], "float32"),
+    "one output": (F.linear, [(600, 512), (1, 512), (1,)], "float32"),
+    "layer norm": (lambda x: F.layer_norm(x, (30000,)), [(4, 30000)], "float32"),
+    "group norm": (lambda x: F.group_norm(x, 8), [(64, 512, 4)], "float32"),
     "dropout": (lambda x: F.dropout(x.T), [(300, 300)], "float32"),
 }
 

@@ -76,6 +76,30 @@ def test_convolutions(seed, dtype):
 
 
 @DTYPES
+@pytest.mark.parametrize(
+    ("images", "filters", "options"),
+    [
+        ((5, 1, 21, 40), (30, 1, 4, 40), {}),
+        ((2, 3, 130, 97), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((3, 3, 50, 70), (47, 3, 16, 16), {"stride": 16}),
+        ((2, 2, 33, 35), (64, 2, 5, 5), {"stride": (7, 1), "dilation": (1, 3), "padding": 9}),
+        ((2, 1, 1, 70001), (33, 1, 1, 101), {"stride": 8, "padding": (0, 20)}),
+        ((9, 40, 4, 4), (50, 40, 4, 4), {}),
+        ((2, 24, 15, 15), (24, 1, 7, 7), {"groups": 24, "padding": 3}),
+    ],
+)
+def test_convolutions_with_large_filters(images, filters, options, dtype):
+    check(lambda x, w: F.conv2d(2 * x, w, **options), [images, filters], dtype)
+
+
+@DTYPES
+@pytest.mark.parametrize(("features", "outputs"), [(300, 1), (5, 1), (3, 3)])
+def test_narrow_layers_with_an_epilogue(features, outputs, dtype):
+    shapes = [(1500, features), (outputs, features), (outputs,), (1500, outputs)]
+    check(lambda x, w, b, skip: F.linear(x, w, b) + skip, shapes, dtype, 2)
+
+
+@DTYPES
 @pytest.mark.parametrize("channels", [(32, 48), (144, 80)])
 def test_winograd_with_an_epilogue(channels, dtype):
     inputs, outputs = channels

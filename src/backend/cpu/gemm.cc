@@ -25,8 +25,11 @@ struct Algorithm {
 
 Algorithm algorithm_for(const Product& product) {
   const auto is_float32 = [](const AnyMatrix& x) { return x.data.dtype == float32; };
+  // A tile of a few columns and a few steps spends its time in storing its results.
+  const bool is_thin = product.c.rows >= 1024 && product.c.columns <= 8 &&
+                       product.a.columns <= 16 && !product.bias.present();
   if (product.c.data.dtype == float64 ||
-      (!has_fast_vectors() &&
+      ((!has_fast_vectors() || is_thin) &&
        std::ranges::all_of(std::array{product.a, product.b, product.c}, is_float32)))
     return {blas_gemm, blas_gemm_workspace};
   if (suits_few_rows_gemm(product)) return {few_rows_gemm, few_rows_gemm_workspace};
@@ -46,6 +49,13 @@ bool is_better_transposed(const Product& product) {
   return !c.has_contiguous_rows() || (c.columns == 1 && c.rows > 1);
 }
 
+/// A layer with one output. It is better transposed, which its bias and `finish` cannot be.
+bool is_one_column_of_dot_products(const Product& product) {
+  const AnyMatrix& c = product.c;
+  return c.columns == 1 && c.rows > 1 && c.row_stride == 1 && c.data.dtype == float32 &&
+         (product.bias.present() || product.finish != nullptr);
+}
+
 }  // namespace
 
 void gemm(const Product& product) {
@@ -63,6 +73,11 @@ void gemm(const Product& product) {
       });
     }
     if (product.finish != nullptr) (*product.finish)({0, c.rows, 0, c.columns});
+  } else if (is_one_column_of_dot_products(product)) {
+    const bool has_bias = product.bias.present();
+    if (has_bias) copy(as_buffer({product.bias, c.rows, 1, 0}), as_buffer(c));
+    gemm({product.a, product.b, c, product.alpha, has_bias ? 1 : product.beta});
+    if (product.finish != nullptr) (*product.finish)({0, c.rows, 0, 1});
   } else if (is_better_transposed(product)) {
     const Product turned = transposed(product);
     algorithm_for(turned).run(turned);
@@ -81,6 +96,7 @@ void gemm(const Product& product) {
 std::int64_t gemm_workspace(const Product& product) {
   const AnyMatrix& c = product.c;
   if (c.rows == 0 || c.columns == 0 || product.a.columns == 0) return 0;
+  if (is_one_column_of_dot_products(product)) return gemm_workspace({product.a, product.b, c});
   Product seen = is_better_transposed(product) ? transposed(product) : product;
   if (seen.c.has_contiguous_rows()) return algorithm_for(seen).workspace(seen);
   seen.c = {c.data, c.rows, c.columns};

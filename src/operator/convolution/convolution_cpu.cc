@@ -9,6 +9,7 @@
 #include "backend/cpu/processor.h"
 #include "operator/convolution/convolution.h"
 #include "operator/convolution/direct_cpu.h"
+#include "operator/convolution/folded_cpu.h"
 #include "operator/convolution/unfolded_cpu.h"
 #include "operator/convolution/winograd_cpu.h"
 #include "operator/elementwise/fused.h"
@@ -57,12 +58,17 @@ const ConvolutionAlgorithm kPointwise = {[](const Convolution& call) {
                                            return product.has_value();
                                          }};
 
-/// oneDNN has code for AMX, for older processors, and for groups too narrow to fill a panel.
-bool prefers_library(const ConvolutionGeometry& geometry, DType dtype) {
+/// oneDNN has code for AMX, for older processors, and for groups too narrow to fill a panel. For a
+/// large depthwise filter, it loads each pixel less often.
+bool prefers_library(const Convolution& call) {
+  const ConvolutionGeometry& geometry = call.geometry;
+  const DType dtype = call.source().dtype;
+  const bool is_large_depthwise = direct::is_depthwise(geometry) && geometry.patch_size() > 25 &&
+                                  call.pass != Pass::kWeightGradient;
   const bool has_narrow_groups =
       geometry.groups > 1 && !direct::is_depthwise(geometry) &&
       std::min(geometry.in_channels, geometry.out_channels) < kPanelWidth;
-  if (dtype == float32) return has_narrow_groups || !has_fast_vectors();
+  if (dtype == float32) return has_narrow_groups || is_large_depthwise || !has_fast_vectors();
   return dtype == bfloat16 && !direct::is_depthwise(geometry) &&
          (has_narrow_groups ? bfloat16_unit() != Bfloat16Unit::kNone
                             : bfloat16_unit() == Bfloat16Unit::kMatrixUnit);
@@ -84,21 +90,25 @@ bool run_library(const Convolution& call) {
 const ConvolutionAlgorithm kLibrary = {
     [](const Convolution& call) {
       const DType dtype = call.source().dtype;
-      return prefers_library(call.geometry, dtype)
-                 ? onednn::workspace(call.pass, call.geometry, dtype)
-                 : std::nullopt;
+      return prefers_library(call) ? onednn::workspace(call.pass, call.geometry, dtype)
+                                   : std::nullopt;
     },
     [](const Convolution& call) {
       const DType dtype = call.source().dtype;
-      if (!prefers_library(call.geometry, dtype) ||
+      if (!prefers_library(call) ||
           !(dtype == float32 ? run_library<float> : run_library<BFloat16>)(call))
         return false;
       if (call.epilogue != nullptr) call.epilogue->run();
       return true;
     }};
 
-const std::array kAlgorithms = {&kPointwise, &unfolded::kAlgorithm, &winograd::kAlgorithm,
-                                &kLibrary,   &direct::kCorrelation, &direct::kWeightGradient};
+const std::array kAlgorithms = {&kPointwise,
+                                &unfolded::kAlgorithm,
+                                &winograd::kAlgorithm,
+                                &kLibrary,
+                                &folded::kInputGradient,
+                                &direct::kCorrelation,
+                                &direct::kWeightGradient};
 
 void run(Pass pass, const KernelCall& call, const Attributes& attributes,
          const BoundFormula* epilogue) {
@@ -148,8 +158,7 @@ template <Pass kPass>
 DeviceKernel convolution_kernels() {
   constexpr bool kMakesImages = kPass != Pass::kWeightGradient;
   const auto may_mix = [](const KernelCall& call) {
-    const Convolution convolution = describe(kPass, call, call.attributes);
-    return !prefers_library(convolution.geometry, convolution.source().dtype);
+    return !prefers_library(describe(kPass, call, call.attributes));
   };
   return {.run = convolution_kernel<kPass>,
           .workspace = convolution_workspace<kPass>,

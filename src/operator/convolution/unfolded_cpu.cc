@@ -5,27 +5,20 @@
 
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/threads.h"
-#include "operator/convolution/image.h"
+#include "operator/convolution/windows_cpu.h"
 #include "plait/extension/layout.h"
 
 namespace plait::cpu::unfolded {
 namespace {
 
-/// Some consecutive output pixels, counted across the batch, of one group.
-struct Block {
-  std::int64_t group;
-  std::int64_t first;
-  std::int64_t pixels;
-};
-
 template <class T>
-Matrix<T> filters_of(const ConvolutionGeometry& geometry, T* weight, const Block& block) {
+Matrix<T> filters_of(const ConvolutionGeometry& geometry, T* weight, const Windows& block) {
   return {weight + block.group * geometry.out_channels * geometry.patch_size(),
           geometry.out_channels, geometry.patch_size()};
 }
 
 template <class T>
-Matrix<T> outputs_of(const ConvolutionGeometry& geometry, T* output, const Block& block) {
+Matrix<T> outputs_of(const ConvolutionGeometry& geometry, T* output, const Windows& block) {
   const std::int64_t pitch = geometry.groups * geometry.out_channels;
   return {output + block.first * pitch + block.group * geometry.out_channels, block.pixels,
           geometry.out_channels, pitch};
@@ -47,42 +40,13 @@ void for_each_patch_block(const ConvolutionGeometry& geometry, std::int64_t begi
   const Scratch memory(step * patch * itemsize(float64));
   for (std::int64_t first = begin; first < end; first += step) {
     for (std::int64_t group = 0; group < geometry.groups; ++group) {
-      const Block block = {.group = group, .first = first, .pixels = std::min(step, end - first)};
+      const Windows block = {.group = group, .first = first, .pixels = std::min(step, end - first)};
       visit(block, Matrix<double>{memory.data<double>(), block.pixels, patch});
     }
   }
 }
 
-/// Calls `visit(in_patches, in_images, length)` for runs of elements that are contiguous in both
-/// arrays, with their two offsets. The second is -1 for a run in the padding.
-template <class Visit>
-void for_each_run(const ConvolutionGeometry& geometry, const Block& block, std::int64_t pitch,
-                  const Visit& visit) {
-  const auto& [batch, groups, channels, out_channels, rows, columns] = geometry;
-  const bool taps_adjoin = groups == 1 && columns.dilation == 1;
-  for (std::int64_t pixel = 0; pixel < block.pixels; ++pixel) {
-    const auto [image, out_row, out_column] =
-        Place::of(block.first + pixel, rows.output, columns.output);
-    const bool is_inside = columns.contains(columns.source(out_column, 0)) &&
-                           columns.contains(columns.source(out_column, columns.kernel - 1));
-    const std::int64_t taps = taps_adjoin && is_inside ? columns.kernel : 1;
-    std::int64_t in_patches = pixel * pitch;
-    for (std::int64_t i = 0; i < rows.kernel; ++i) {
-      const std::int64_t row = rows.source(out_row, i);
-      for (std::int64_t j = 0; j < columns.kernel; j += taps, in_patches += taps * channels) {
-        const std::int64_t column = columns.source(out_column, j);
-        if (rows.contains(row) && columns.contains(column)) {
-          const std::int64_t source = (image * rows.input + row) * columns.input + column;
-          visit(in_patches, (source * groups + block.group) * channels, taps * channels);
-        } else {
-          visit(in_patches, -1, taps * channels);
-        }
-      }
-    }
-  }
-}
-
-void fold_onto(const ConvolutionGeometry& geometry, const Block& block,
+void fold_onto(const ConvolutionGeometry& geometry, const Windows& block,
                const Matrix<double>& patches, double* images) {
   for_each_run(geometry, block, patches.row_stride,
                [&](std::int64_t in_patches, std::int64_t in_images, std::int64_t length) {
@@ -118,7 +82,7 @@ void convolve(const ConvolutionGeometry& geometry, const double* input, const do
       }
     }
     for_each_patch_block(geometry, begin, end,
-                         [&](const Block& block, const Matrix<double>& patches) {
+                         [&](const Windows& block, const Matrix<double>& patches) {
                            unfold(geometry, input, block.group, block.first, patches);
                            gemm({patches, filters_of(geometry, weight, block).transposed(),
                                  outputs_of(geometry, output, block), 1, 1});
@@ -136,7 +100,7 @@ void input_gradient(const ConvolutionGeometry& geometry, const double* output_gr
   const auto fold_images = [&](std::int64_t begin, std::int64_t end) {
     std::fill(input_grad + begin * image_size, input_grad + end * image_size, 0);
     for_each_patch_block(geometry, begin * pixels, end * pixels,
-                         [&](const Block& block, const Matrix<double>& patches) {
+                         [&](const Windows& block, const Matrix<double>& patches) {
                            gemm({outputs_of(geometry, output_grad, block),
                                  filters_of(geometry, weight, block), patches});
                            fold_onto(geometry, block, patches, input_grad);
@@ -149,7 +113,7 @@ void weight_gradient(const ConvolutionGeometry& geometry, const double* output_g
                      const double* input, double* weight_grad) {
   std::fill_n(weight_grad, geometry.groups * geometry.out_channels * geometry.patch_size(), 0);
   for_each_patch_block(geometry, 0, geometry.output_pixels(),
-                       [&](const Block& block, const Matrix<double>& patches) {
+                       [&](const Windows& block, const Matrix<double>& patches) {
                          unfold(geometry, input, block.group, block.first, patches);
                          gemm({outputs_of(geometry, output_grad, block).transposed(), patches,
                                filters_of(geometry, weight_grad, block), 1, 1});
