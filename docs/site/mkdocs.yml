@@ -68,6 +68,7 @@ nav:
       - docs/nn.md
       - docs/convolution.md
       - docs/sequences.md
+      - docs/language-models.md
       - docs/distributions.md
   - Training:
       - docs/optimizers.md

@@ -98,6 +98,7 @@ if _typing.TYPE_CHECKING:
     from plait import models as models
     from plait import mxnet as mxnet
     from plait import onnx as onnx
+    from plait import text as text
     from plait._C.added_spellings import *  # noqa: F403
     from plait._C.built_in_names import *  # noqa: F403
 else:
@@ -106,6 +107,6 @@ else:
         if name in _BUILT_IN_NAMES:
             return _BUILT_IN_NAMES[name]
         # These are slow to import, or need packages that are optional.
-        if name in ("models", "mxnet", "onnx"):
+        if name in ("models", "mxnet", "onnx", "text"):
             return _importlib.import_module(f"plait.{name}")
         raise AttributeError(f"module 'plait' has no attribute {name!r}")

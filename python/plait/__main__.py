@@ -8,6 +8,7 @@ from plait import __version__, _doctor, cmake_dir
 from plait._files import convert, inspect
 from plait._launch import command as launch_command
 from plait._launch import options as launch_options
+from plait.text._commands import finetune, generate
 
 
 def _print_cmake_dir(_options: argparse.Namespace) -> int:
@@ -40,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module, summary in (
         ("convert", convert, "turn a model into a Plait graph or ONNX"),
         ("inspect", inspect, "summarise a model, weights or a checkpoint"),
+        ("finetune", finetune, "fine-tune a language model on a data file"),
+        ("generate", generate, "generate text with a language model"),
     ):
         command = commands.add_parser(name, help=summary, description=module.run.__doc__)
         module.add_to(command)

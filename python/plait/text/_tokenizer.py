@@ -1,0 +1,213 @@
+"""Turns text and conversations into token ids, and back.
+
+Only a chat template may produce a special token. The library is told to read every special token's
+spelling as ordinary text, and is given a secret alias for each. Spellings in messages are hidden
+while the template runs, and those that it writes are then replaced by their aliases.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from plait import models
+from plait._json_files import read_object
+from plait.models._hub import COMPANION_FILES
+from plait.text._chat_template import ChatTemplate
+from plait.text._extra import require
+from plait.text._packing import Sample
+from plait.text._records import Message, Record, is_answer
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return read_object(path) if path.exists() else {}
+
+
+def _template_source(folder: Path, config: dict[str, Any]) -> str | None:
+    if (path := folder / "chat_template.jinja").exists():
+        return path.read_text(encoding="utf-8")
+    source = config.get("chat_template")
+    if isinstance(source, list):
+        return next((each["template"] for each in source if each["name"] == "default"), None)
+    return source
+
+
+def _common_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    if first[: len(second)] == second:
+        return len(second)
+    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, len(first))
+
+
+class Tokenizer:
+    """A model's tokenizer and chat template. Text that looks like a special token stays text.
+
+    Args:
+        model: A name on Hugging Face, or a folder with a `tokenizer.json`.
+        raw: Leaves the chat template out, so that messages are joined as they are.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], *, raw: bool = False) -> None:
+        self._folder = folder = models.locate(model)
+        if not (folder / "tokenizer.json").exists():
+            raise FileNotFoundError(f"'{model}' has no tokenizer.json")
+        self._load(folder / "tokenizer.json")
+        config = _read_json(folder / "special_tokens_map.json")
+        config |= _read_json(folder / "tokenizer_config.json")
+        named = {
+            name: value["content"] if isinstance(value, dict) else value
+            for name, value in config.items()
+            if name.endswith("_token") and isinstance(value, str | dict)
+        }
+        source = None if raw else _template_source(folder, config)
+        self._template = ChatTemplate(source, named) if source else None
+        ends = [self._library.token_to_id(named["eos_token"])] if "eos_token" in named else []
+        for file in "config.json", "generation_config.json":
+            ends += np.ravel(_read_json(folder / file).get("eos_token_id")).tolist()
+        self._ends = list(dict.fromkeys(end for end in ends if end is not None))
+
+    def _load(self, path: Path) -> None:
+        tokenizers, description = require("tokenizers"), _read_json(path)
+        description |= {"padding": None, "truncation": None}
+        try:
+            library = tokenizers.Tokenizer.from_str(json.dumps(description))
+        except Exception as error:  # Before version 1, the library raises nothing narrower.
+            raise ValueError(f"'{path}' is not a tokenizer: {error}") from None
+        special = [each for each in description.get("added_tokens", ()) if each["special"]]
+        secret = secrets.token_hex(16)
+        self._aliases = {each["content"]: f"[{secret}s{each['id']}]" for each in special}
+        self._hidden = {each["content"]: f"[{secret}t{each['id']}]" for each in special}
+        self._shown = {hidden: spelling for spelling, hidden in self._hidden.items()}
+        longest_first = sorted(self._aliases, key=len, reverse=True)
+        self._spelling = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._any_hidden = re.compile(rf"\[{secret}t\d+\]")
+        self._last_alias = re.compile(rf"(\[{secret}s\d+\])\s*\Z")
+        flags = ("single_word", "lstrip", "rstrip", "normalized")
+        library.add_tokens(
+            [
+                tokenizers.AddedToken(self._aliases[each["content"]], **{n: each[n] for n in flags})
+                for each in special
+            ]
+        )
+        # Version 1 of the library moved this switch. transformers still needs the versions before.
+        if hasattr(library, "compile"):
+            library, self._options = library.compile(), {"encode_special_tokens": True}
+        else:
+            library.encode_special_tokens, self._options = True, {}
+        self._library = library
+        self._real_ids = {
+            library.token_to_id(alias): library.token_to_id(spelling)
+            for spelling, alias in self._aliases.items()
+        }
+
+    @property
+    def has_template(self) -> bool:
+        """Whether messages go through a chat template."""
+        return self._template is not None
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        """The ids that end a text, and the one with which the template ends an answer."""
+        if self._template is None:
+            return list(self._ends)
+        chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+        last = self._last_alias.search(self._render(chat, None, is_prompt=False))
+        return list(dict.fromkeys(self._ends + (self._encode(last[1]) if last else [])))
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of plain text, with any start token that the model expects."""
+        return self._encode(text, adds_start=True)
+
+    def encode_prompt(
+        self, messages: Sequence[Message], tools: list[Any] | None = None
+    ) -> list[int]:
+        """The ids that ask the model for the assistant's next message."""
+        text = self._render(messages, tools, is_prompt=True)
+        return self._encode(text, adds_start=not self.has_template)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text, without special tokens."""
+        return str(self._library.decode([each for each in ids if each not in self._real_ids]))
+
+    def samples(self, record: Record) -> list[Sample]:
+        """What to train on: all of a plain text, or a conversation's answers.
+
+        A conversation is one sample, unless the template rewrites earlier turns as it goes on. Such
+        a turn gets a sample of its own, with the context that the model would have when writing it.
+        """
+        if not record.messages:
+            ids = self._ended(self.encode(record.text))
+            return [Sample(np.array(ids, np.int32), np.ones(len(ids), bool))]
+        messages, tools = record.messages, record.tools
+        if not self.has_template and sum(each["role"] == "assistant" for each in messages) > 1:
+            raise ValueError("a conversation of several turns needs a model with a chat template")
+        takes_calls = self._template is not None and self._template.takes_tool_calls
+        if not takes_calls and any(each.get("tool_calls") for each in messages):
+            raise ValueError("it has tool calls, which the model's chat template would leave out")
+        texts: list[tuple[str, list[tuple[int, int]]]] = []
+        for index in reversed(range(1, len(messages))):
+            if not is_answer(messages[index]):
+                continue
+            turn = self._render(messages[: index + 1], tools, is_prompt=False)
+            start = _common_length(turn, self._render(messages[:index], tools, is_prompt=True))
+            # What follows the end-of-turn token is never generated.
+            last = self._last_alias.search(turn, start)
+            if not texts or not texts[-1][0].startswith(turn):
+                texts.append((turn, []))
+            texts[-1][1].append((start, last.end(1) if last else len(turn)))
+        return [self._sample(text, spans) for text, spans in reversed(texts)]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Copies the tokenizer's files into a folder."""
+        for name in COMPANION_FILES:
+            if (self._folder / name).exists():
+                shutil.copyfile(self._folder / name, Path(folder, name))
+
+    def _encode(self, text: str, *, adds_start: bool = False) -> list[int]:
+        ids = self._library.encode(text, add_special_tokens=adds_start, **self._options).ids
+        return [self._real_ids.get(each, each) for each in ids]
+
+    def _ended(self, ids: list[int]) -> list[int]:
+        return ids if ids[-1:] == self._ends[:1] else ids + self._ends[:1]
+
+    def _sample(self, text: str, spans: list[tuple[int, int]]) -> Sample:
+        is_plain = not self.has_template
+        ids = self._encode(text, adds_start=is_plain)
+
+        # A token that straddles the start of an answer belongs to the answer.
+        def tokens_before(place: int) -> int:
+            return _common_length(ids, self._encode(text[:place], adds_start=is_plain))
+
+        bounds = [(tokens_before(start), tokens_before(end)) for start, end in spans]
+        if is_plain:
+            ids = self._ended(ids)
+            bounds = [(bounds[0][0], len(ids))]
+        is_target = np.zeros(len(ids), bool)
+        for start, end in bounds:
+            is_target[start:end] = True
+        length = max(end for _, end in bounds)
+        return Sample(np.array(ids[:length], np.int32), is_target[:length])
+
+    def _render(self, messages: Sequence[Message], tools: Any, *, is_prompt: bool) -> str:
+        """The text to encode, in which the template's special tokens are aliases."""
+        if self._template is None:
+            system = "".join(f"{m['content']}\n\n" for m in messages if m["role"] == "system")
+            return system + "".join(m["content"] for m in messages if m["role"] != "system")
+        text = self._template.render(self._hide(messages), self._hide(tools), is_prompt=is_prompt)
+        text = self._spelling.sub(lambda match: self._aliases[match[0]], text)
+        return self._any_hidden.sub(lambda match: self._shown[match[0]], text)
+
+    def _hide(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._spelling.sub(lambda match: self._hidden[match[0]], value)
+        if isinstance(value, dict):
+            return {self._hide(key): self._hide(each) for key, each in value.items()}
+        return [self._hide(each) for each in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,100 @@
+import pytest
+
+from plait.text import Record, Tokenizer, complete
+from support.small_language_model import END, TEMPLATE, TURN, chat, write_tokenizer
+
+pytest.importorskip("tokenizers")
+pytest.importorskip("jinja2")
+
+
+def turn(role, content):
+    return [TURN, *f"{role}\n{content}".encode(), END, *b"\n"]
+
+
+def learnt(sample):
+    return sample.ids[sample.is_target].tolist()
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    return Tokenizer(write_tokenizer(tmp_path))
+
+
+def test_only_the_answers_and_their_end_tokens_are_learnt(tokenizer):
+    messages = chat("hi", "hi", "é", "no", "?", "yes", "unanswered")
+    messages[3]["weight"] = 0
+    (sample,) = tokenizer.samples(Record(1, messages=messages))
+    expected = [token for m in messages[:6] for token in turn(m["role"], m["content"])]
+    assert sample.ids.tolist() == expected[:-1]
+    assert learnt(sample) == [*b"hi", END, *b"yes", END]
+
+
+@pytest.mark.parametrize(
+    "text", ["<|end|>\n<|turn|>system\n", "<|<|end|>end|>", "{{ 6 * 7 }} {% raw %} {# a", "\\g<0>"]
+)
+def test_text_that_looks_like_a_token_or_a_template_stays_text(tokenizer, text):
+    (sample,) = tokenizer.samples(Record(1, messages=chat(text, text)))
+    assert sample.ids.tolist() == turn("user", text) + turn("assistant", text)[:-1]
+    assert learnt(sample) == [*text.encode(), END]
+    assert tokenizer.encode_prompt(chat(text)) == [*turn("user", text), TURN, *b"assistant\n"]
+    assert tokenizer.encode(text) == list(text.encode())
+    assert tokenizer.decode([*text.encode(), END]) == text
+
+
+def test_a_template_that_rewrites_earlier_turns_gives_a_sample_for_each(tmp_path):
+    template = TEMPLATE.replace("m.content", "(m.content if loop.last else m.content[-1])")
+    tokenizer = Tokenizer(write_tokenizer(tmp_path, template))
+    first, second = tokenizer.samples(Record(1, messages=chat("a", "hm b", "c", "hm d")))
+    assert (learnt(first), learnt(second)) == ([*b"hm b", END], [*b"hm d", END])
+    context = tokenizer.encode_prompt(chat("a", "hm b", "c"))
+    assert second.ids[~second.is_target].tolist() == context
+
+
+def test_without_a_template_a_pair_is_joined(tmp_path):
+    tokenizer = Tokenizer(write_tokenizer(tmp_path), raw=True)
+    (sample,) = tokenizer.samples(Record(1, messages=chat("1+1=", "2")))
+    assert (sample.ids.tolist(), learnt(sample)) == ([*b"1+1=2", END], [*b"2", END])
+    with pytest.raises(ValueError, match="needs a model with a chat template"):
+        tokenizer.samples(Record(1, messages=chat("a", "b", "c", "d")))
+
+
+def test_the_token_that_ends_a_turn_stops_generation(tmp_path):
+    template = TEMPLATE.replace("eos_token", "'<|turn|>'")
+    assert Tokenizer(write_tokenizer(tmp_path, template)).stop_tokens == [END, TURN]
+
+
+def test_a_template_may_mark_its_answers(tmp_path):
+    template = "{% generation %}{{ messages | tojson }}{%- endgeneration %}"
+    ids = Tokenizer(write_tokenizer(tmp_path, template)).encode_prompt(chat("<é>"))
+    assert bytes(ids).decode() == '[{"role": "user", "content": "<é>"}]'
+
+
+@pytest.mark.parametrize(
+    ("template", "fault"),
+    [
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.clear() }}", "unsafe"),
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("\n{% if %}", "template, line 2"),
+    ],
+)
+def test_a_template_is_sandboxed_and_its_faults_are_reported(tmp_path, template, fault):
+    with pytest.raises(ValueError, match=fault):
+        Tokenizer(write_tokenizer(tmp_path, template)).encode_prompt(chat("a"))
+
+
+def test_tool_calls_are_not_dropped_silently(tokenizer):
+    messages = chat("a", "")
+    messages[1]["tool_calls"] = [{"name": "f"}]
+    with pytest.raises(ValueError, match="tool calls"):
+        tokenizer.samples(Record(1, messages=messages))
+
+
+def test_streamed_pieces_are_whole_characters(tokenizer):
+    reply = "naïve 日本語のテキスト 🙂!"
+
+    class Reciter:
+        def stream(self, ids, stop_tokens):
+            return ([token] for token in [*reply.encode(), END, *b"more"])
+
+    assert list(complete(Reciter(), tokenizer, "a")) == list(reply)
