@@ -35,10 +35,11 @@ def write_sentencepiece_style(folder: Path) -> None:
 
 
 def check(name: str) -> None:
-    ours, theirs = Tokenizer(name), transformers.AutoTokenizer.from_pretrained(name)
+    # The class that AutoTokenizer picks for SmolLM2 drops tokenizer.json's rule for digits.
+    ours, theirs = Tokenizer(name), transformers.PreTrainedTokenizerFast.from_pretrained(name)
     for text in CONTENTS:
         assert ours.encode(text) == theirs(text)["input_ids"], text
-    assert theirs.eos_token_id not in ours.encode(f"a{theirs.eos_token}b")
+    assert ours.stop_tokens[0] not in ours.encode(f"a{theirs.decode(ours.stop_tokens[0])}b")
     if ours.has_template:
         prompt = theirs.apply_chat_template(CHAT[:3], add_generation_prompt=True)["input_ids"]
         assert ours.encode_prompt(CHAT[:3]) == prompt

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from typing import NoReturn
 
 from tqdm import tqdm
 
@@ -13,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 10
 class Progress:
     def __init__(self, is_shown: bool) -> None:
         self._is_shown = is_shown
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[NoReturn] | None = None
         self._losses: list[float] = []
 
     def say(self, text: str) -> None:

@@ -39,7 +39,7 @@ class Record:
 
 def is_answer(message: Message) -> bool:
     """Whether the loss counts this message."""
-    return message["role"] == "assistant" and message.get("weight", 1) != 0
+    return bool(message["role"] == "assistant" and message.get("weight", 1))
 
 
 def read_records(path: str | os.PathLike[str]) -> list[Record]:

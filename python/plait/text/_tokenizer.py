@@ -21,6 +21,7 @@ import numpy as np
 from plait import models
 from plait._json_files import read_object
 from plait.models._hub import COMPANION_FILES
+from plait.models._language_model import stop_tokens_in
 from plait.text._chat_template import ChatTemplate
 from plait.text._extra import require
 from plait.text._packing import Sample
@@ -71,7 +72,7 @@ class Tokenizer:
         self._template = ChatTemplate(source, named) if source else None
         ends = [self._library.token_to_id(named["eos_token"])] if "eos_token" in named else []
         for file in "config.json", "generation_config.json":
-            ends += np.ravel(_read_json(folder / file).get("eos_token_id")).tolist()
+            ends += stop_tokens_in(_read_json(folder / file))
         self._ends = list(dict.fromkeys(end for end in ends if end is not None))
 
     def _load(self, path: Path) -> None:

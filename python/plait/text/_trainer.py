@@ -83,7 +83,7 @@ class Trainer:
         while True:
             batch = next(self._passes(self._corpus.training, [0]))
             try:
-                forecast = self._train.memory(*batch, self._scale(1), True)
+                forecast = self._train.memory(batch, self._scale(1), True)
             except MemoryError:
                 # Recomputing came first, since it changes no bit of the results.
                 if self._rows_in_pass == 1:
@@ -135,10 +135,8 @@ class Trainer:
         with self._autocast:
             return self._model.loss(ids, labels, positions=positions, reduction="sum")
 
-    def _training_pass(
-        self, ids: Tensor, labels: Tensor, positions: Tensor, scale: Tensor, is_last: bool
-    ) -> Tensor:
-        loss = self._loss(ids, labels, positions)
+    def _training_pass(self, batch: list[Tensor], scale: Tensor, is_last: bool) -> Tensor:
+        loss = self._loss(*batch)
         if is_last:
             (loss * scale).backward()
             nn.utils.clip_grad_norm_(self.adapters.parameters(), _MOST_GRADIENT_NORM)
@@ -177,7 +175,7 @@ class Trainer:
         self._optimizer.lr = self._learning_rate(step)
         self._model.train()
         passes, scale = list(self._passes(rows, indices)), self._scale(target_count)
-        losses = [self._train(*batch, scale, batch is passes[-1]) for batch in passes]
+        losses = [self._train(batch, scale, batch is passes[-1]) for batch in passes]
         loss = self._kv.sum(sum(each.item() for each in losses)) / target_count
         if not math.isfinite(loss):
             raise RuntimeError(f"the loss is {loss} at step {step + 1}; try a lower learning rate")
