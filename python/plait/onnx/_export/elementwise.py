@@ -77,6 +77,11 @@ def _clip(call: Call, x: Operand, low: Operand, high: Operand) -> Any:
     return call.compose(lambda x, a, b: plait.minimum(plait.maximum(x, a), b), x, low, high)
 
 
+@translates("relu6")
+def _relu6(call: Call, x: Value) -> Any:
+    return _clip(call, x, 0, 6)
+
+
 @translates("relu")
 def _relu(call: Call, x: Value) -> Any:
     if not x.dtype.is_floating_point:
