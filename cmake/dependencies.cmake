@@ -26,6 +26,8 @@ find_library(SODIUM_LIBRARY sodium)
 find_path(SODIUM_INCLUDE_DIR sodium.h)
 plait_require("${SODIUM_INCLUDE_DIR}" libsodium libsodium-dev)
 plait_require("${SODIUM_LIBRARY}" libsodium libsodium-dev)
+find_library(SLEEF_LIBRARY sleef)
+plait_require("${SLEEF_LIBRARY}" SLEEF libsleef-dev)
 
 # oneDNN's own CMake package would also ask for OpenCL's headers.
 find_library(DNNL_LIBRARY dnnl)
@@ -44,6 +46,6 @@ target_include_directories(plait_dependencies SYSTEM INTERFACE
   ${DNNL_INCLUDE_DIR} ${OPENBLAS_INCLUDE_DIR} ${SODIUM_INCLUDE_DIR})
 target_link_libraries(plait_dependencies INTERFACE
   ${DNNL_LIBRARY} ${GLOO_LIBRARY} ${OPENBLAS_LIBRARY} OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB fmt::fmt hwy::hwy
-  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json protobuf::libprotobuf-lite ${SLEEF_LIBRARY} ${SODIUM_LIBRARY} ${CMAKE_DL_LIBS})
 # Each Highway target is one more copy of every kernel. x86 keeps AVX-512, AVX2 and the baseline.
 target_compile_definitions(plait_dependencies INTERFACE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")

@@ -28,6 +28,8 @@ class Odometer {
   /// The number of elements from here to the end of the innermost loop.
   [[nodiscard]] std::int64_t left_in_row() const { return sizes_->back() - counters_.back(); }
 
+  void move_to(std::int64_t position) { *this = {*sizes_, *strides_, position}; }
+
   /// Moves on by `count` elements, at most `left_in_row()`.
   void advance(std::int64_t count = 1) {
     for (std::size_t axis = counters_.size(); axis-- > 0; count = 1) {

@@ -57,6 +57,8 @@ Expr operand_cotangent(const Expr& y, std::size_t operand, const Expr& g) {
       return g * cos(a);
     case Primitive::kCos:
       return -g * sin(a);
+    case Primitive::kAtan2:
+      return g * (first ? b : -a) / (a * a + b * b);
     case Primitive::kTanh:
       return g * (1 - y * y);
     case Primitive::kSigmoid:

@@ -26,6 +26,21 @@ decltype(auto) visit_compute_dtype(DType dtype, Body&& body) {
   return visit_float(dtype, body);
 }
 
+/// As `visit_dtype`, with the unsigned integer of the same width, for code that only moves values.
+template <class Body>
+void visit_word(DType dtype, Body&& body) {
+  switch (itemsize(dtype)) {
+    case 1:
+      return body.template operator()<std::uint8_t>();
+    case 2:
+      return body.template operator()<std::uint16_t>();
+    case 4:
+      return body.template operator()<std::uint32_t>();
+    default:
+      return body.template operator()<std::uint64_t>();
+  }
+}
+
 /// Reads one element of host memory.
 Scalar load_scalar(const void* address, DType dtype);
 /// `value` as it would read after being stored in `dtype`.

@@ -43,6 +43,7 @@ enum class Primitive : std::uint8_t {
   kLog10,
   kSin,
   kCos,
+  kAtan2,
   kTanh,
   kSigmoid,
   kErf,
@@ -107,6 +108,7 @@ inline Expr log(const Expr& a) { return {Primitive::kLog, a}; }
 inline Expr log1p(const Expr& a) { return {Primitive::kLog1p, a}; }
 inline Expr sin(const Expr& a) { return {Primitive::kSin, a}; }
 inline Expr cos(const Expr& a) { return {Primitive::kCos, a}; }
+inline Expr atan2(const Expr& y, const Expr& x) { return {Primitive::kAtan2, y, x}; }
 inline Expr sigmoid(const Expr& a) { return {Primitive::kSigmoid, a}; }
 inline Expr erf(const Expr& a) { return {Primitive::kErf, a}; }
 inline Expr sign(const Expr& a) { return select(a != a, a, (a > 0) - (a < 0)); }

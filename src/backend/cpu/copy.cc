@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backend/cpu/evaluate.h"
+#include "backend/cpu/packing.h"
 #include "backend/cpu/threads.h"
 #include "backend/strided_loop.h"
 #include "core/element.h"
@@ -63,6 +64,11 @@ void copy_transposed(const T* source, T* target, const StridedLoop& outer, Axis 
           source + Odometer(outer.sizes, outer.strides[1], item / bands).offset() + first_row;
       T* out = target + Odometer(outer.sizes, outer.strides[0], item / bands).offset() +
                first_row * rows.target_stride;
+      if constexpr (sizeof(T) == sizeof(float)) {
+        transpose({reinterpret_cast<const float*>(in), columns.size, height, columns.source_stride},
+                  {reinterpret_cast<float*>(out), height, columns.size, rows.target_stride});
+        continue;
+      }
       for (std::int64_t first = 0; first < columns.size; first += kBlock) {
         const std::int64_t last = std::min(first + kBlock, columns.size);
         for (std::int64_t row = 0; row < height; ++row) {
@@ -103,16 +109,7 @@ void copy(const Buffer& source, const Buffer& target) {
              target);
     return;
   }
-  switch (itemsize(target.dtype)) {
-    case 1:
-      return copy_words<std::uint8_t>(source, target);
-    case 2:
-      return copy_words<std::uint16_t>(source, target);
-    case 4:
-      return copy_words<std::uint32_t>(source, target);
-    default:
-      return copy_words<std::uint64_t>(source, target);
-  }
+  visit_word(target.dtype, [&]<class Word>() { copy_words<Word>(source, target); });
 }
 
 }  // namespace plait::cpu

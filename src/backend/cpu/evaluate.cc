@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <forward_list>
 #include <optional>
 
 #include "backend/cpu/bound_formula.h"
+#include "backend/cpu/short_rows.h"
 #include "backend/cpu/threads.h"
 #include "backend/cpu/tile_loops.h"
 #include "backend/strided_loop.h"
@@ -16,8 +18,6 @@ namespace plait::cpu {
 namespace {
 
 constexpr std::int64_t kTileBytes = 1024;
-/// Rows at least this long get tiles of their own, so that operands can be read where they lie.
-constexpr std::int64_t kLongRow = 64;
 constexpr std::int64_t kCacheLineBytes = 64;
 constexpr std::size_t kStackTiles = 32;
 
@@ -32,7 +32,8 @@ class TileRunner {
       : formula_(formula),
         loop_(loop),
         used_lanes_(std::min(kTile, ceil_div(longest, kTileBlock) * kTileBlock)),
-        long_rows_(loop.sizes.back() >= kLongRow) {
+        long_rows_(loop.sizes.back() >= kLongRow),
+        plans_rows_(!long_rows_ && longest >= 4 * kTile) {
     const std::size_t value_count = arguments.size() + formula.steps().size();
     if (value_count > kStackTiles) {
       tiles_ =
@@ -66,18 +67,16 @@ class TileRunner {
 
   void run(std::int64_t first, std::int64_t left) {
     for (std::size_t i = 0; first != position_ && i < arrays_.size(); ++i)
-      arrays_[i].position = Odometer(loop_.sizes, loop_.strides[i], first);
+      arrays_[i].position.move_to(first);
     position_ = first + left;
     while (left > 0) {
       Array& output = arrays_[0];
       std::int64_t count = std::min(left, kTile);
       if (long_rows_) count = std::min(count, output.position.left_in_row());
       if (count > kTileBlock) count -= count % kTileBlock;
-      // The loops overrun a partial block, so only whole ones may use the arrays' own memory.
-      const bool in_place = count % kTileBlock == 0 && count <= output.position.left_in_row();
 
-      for (std::size_t i = 1; i < arrays_.size(); ++i) load(arrays_[i], count, in_place);
-      const bool writes_in_place = in_place && output.is_plain && result_is_computed();
+      for (std::size_t i = 1; i < arrays_.size(); ++i) load(arrays_[i], count);
+      const bool writes_in_place = output.holds_tile(count) && result_is_computed();
       apply_steps(count, writes_in_place ? take_in_place(output, count) : tile(output.value));
       if (!writes_in_place) store(output, count);
       left -= count;
@@ -97,7 +96,13 @@ class TileRunner {
     int value;
     /// Its rows are contiguous elements of type `T`.
     bool is_plain;
+    /// If its elements are found in a table.
+    ShortRows<T>* short_rows;
 
+    /// The loops overrun a partial block, so only whole ones may use the array's own memory.
+    [[nodiscard]] bool holds_tile(std::int64_t count) const {
+      return is_plain && count % kTileBlock == 0 && count <= position.left_in_row();
+    }
     [[nodiscard]] std::byte* address() const {
       return start + (position.offset() - start_offset) * itemsize(dtype);
     }
@@ -111,14 +116,18 @@ class TileRunner {
   }
 
   void add_array(const Buffer& buffer, int value) {
-    const Ints& strides = loop_.strides[arrays_.size()];
+    const Ints& shared = loop_.strides[arrays_.size()];
+    ShortRows<T>* own = plans_rows_ ? &short_rows_.emplace_front(loop_.sizes, shared) : nullptr;
+    if (own != nullptr && !arrays_.empty()) own->join_rows(kTile);
+    const Ints& strides = own != nullptr ? own->strides : shared;
     arrays_.push_back({.start = buffer.address,
                        .start_offset = 0,
                        .dtype = buffer.dtype,
-                       .position = Odometer(loop_.sizes, strides),
+                       .position = Odometer(own != nullptr ? own->sizes : loop_.sizes, strides),
                        .inner_stride = strides.back(),
                        .value = value,
-                       .is_plain = strides.back() == 1 && buffer.dtype == dtype_of<T>()});
+                       .is_plain = strides.back() == 1 && buffer.dtype == dtype_of<T>(),
+                       .short_rows = own != nullptr && own->has_table() ? own : nullptr});
   }
 
   void splat(int value, T number) { std::fill_n(tile(value), used_lanes_, number); }
@@ -140,13 +149,13 @@ class TileRunner {
     }
   }
 
-  void load(Array& array, std::int64_t count, bool in_place) {
+  void load(Array& array, std::int64_t count) {
     // The next row of a part of a matrix, or else what the hardware would fetch too late.
     const std::int64_t bytes = itemsize(array.dtype);
     const std::byte* ahead = array.address() + (pitch_ != 0 ? pitch_ : 2 * kTile) * bytes;
     for (std::int64_t i = 0; array.inner_stride == 1 && i < count * bytes; i += kCacheLineBytes)
       __builtin_prefetch(ahead + i);
-    if (in_place && array.is_plain) {
+    if (array.holds_tile(count)) {
       values_[array.value] = take_in_place(array, count);
       return;
     }
@@ -156,7 +165,10 @@ class TileRunner {
     if (count < kTileBlock) std::fill_n(target, kTileBlock, T{1});
     const auto convert_run = loops_.load[static_cast<std::size_t>(array.dtype)];
     for_each_run(array, count, [&](std::int64_t done, std::int64_t length) {
-      convert_run(array.address(), array.inner_stride, target + done, length);
+      if (array.short_rows == nullptr)
+        return convert_run(array.address(), array.inner_stride, target + done, length);
+      array.short_rows->load(array.address(), array.dtype, array.position.left_in_row(),
+                             target + done, length);
     });
   }
 
@@ -186,6 +198,9 @@ class TileRunner {
   const TileLoops<T>& loops_ = tile_loops<T>();
   std::int64_t used_lanes_;
   bool long_rows_;
+  /// Whether the ranges are long enough to repay a `ShortRows` for each array.
+  bool plans_rows_;
+  std::forward_list<ShortRows<T>> short_rows_;
   /// The element that the arrays' odometers are at.
   std::int64_t position_ = 0;
   std::int64_t pitch_ = 0;

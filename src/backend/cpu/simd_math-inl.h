@@ -14,15 +14,15 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 #include <iterator>
+#include <limits>
 #include <numbers>
 #include <type_traits>
 
+#include "backend/cpu/simd_library-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace plait::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <class D>
 inline constexpr bool kIsFloat32 = std::is_same_v<hn::TFromD<D>, float>;
@@ -58,15 +58,6 @@ HWY_INLINE void store_first(hn::Vec<D> value, D d, T* to, std::int64_t count) {
 #endif
 }
 
-/// Applies a scalar function to each lane.
-template <class D, class Function>
-HWY_INLINE hn::Vec<D> map_lanes(D d, hn::Vec<D> x, Function function) {
-  HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];
-  hn::Store(x, d, lanes);
-  for (std::size_t i = 0; i < hn::Lanes(d); ++i) lanes[i] = function(lanes[i]);
-  return hn::Load(d, lanes);
-}
-
 /// Horner's rule, with the coefficients from the constant term up.
 template <class D, class... Rest>
 HWY_INLINE hn::Vec<D> polynomial(D d, hn::Vec<D> x, double lowest, Rest... rest) {
@@ -100,7 +91,7 @@ HWY_INLINE hn::Vec<D> exp_of_remainder(D d, hn::Vec<D> x, hn::Vec<D> n) {
 }
 
 // The functions below are right for every input, NaN and infinities included, which Highway's own
-// are not. In float32 they are within a few units in the last place; float64 uses the C library.
+// are not. In float32 they are within a few units in the last place; float64 uses SLEEF.
 
 /// Results below the smallest normal float are 0: subnormals would slow every later multiply.
 template <class D>
@@ -120,7 +111,7 @@ HWY_INLINE hn::Vec<D> vector_exp(D d, hn::Vec<D> x) {
     const auto y = hn::IfThenZeroElse(hn::Lt(x, lowest), hn::Mul(hn::Mul(series, first), second));
     return hn::IfThenElse(hn::IsNaN(x), x, y);
   } else {
-    return map_lanes(d, x, [](double value) { return std::exp(value); });
+    return library::exp(d, x);
   }
 }
 
@@ -154,7 +145,7 @@ HWY_INLINE hn::Vec<D> vector_expm1(D d, hn::Vec<D> x) {
   if constexpr (kIsFloat32<D>) {
     return less_one(d, x, vector_exp(d, x));
   } else {
-    return map_lanes(d, x, [](double value) { return std::expm1(value); });
+    return library::expm1(d, x);
   }
 }
 
@@ -165,21 +156,17 @@ HWY_INLINE hn::Vec<D> vector_log(D d, hn::Vec<D> x) {
     y = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(hn::Inf(d)), y);
     return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::NaN(d), y);
   } else {
-    return map_lanes(d, x, [](double value) { return std::log(value); });
+    return library::log(d, x);
   }
 }
 
 template <class D>
 HWY_INLINE hn::Vec<D> vector_log1p(D d, hn::Vec<D> x) {
-  if constexpr (kIsFloat32<D>) {
-    // The ratio of x to the rounded (1 + x) - 1 undoes the rounding of 1 + x.
-    const auto one = hn::Set(d, 1.0F);
-    const auto sum = hn::Add(x, one);
-    const auto y = hn::Mul(vector_log(d, sum), hn::Div(x, hn::Sub(sum, one)));
-    return hn::IfThenElse(hn::Or(hn::Eq(sum, one), hn::Eq(x, hn::Inf(d))), x, y);
-  } else {
-    return map_lanes(d, x, [](double value) { return std::log1p(value); });
-  }
+  // The ratio of x to the rounded (1 + x) - 1 undoes the rounding of 1 + x.
+  const auto one = hn::Set(d, 1);
+  const auto sum = hn::Add(x, one);
+  const auto y = hn::Mul(vector_log(d, sum), hn::Div(x, hn::Sub(sum, one)));
+  return hn::IfThenElse(hn::Or(hn::Eq(sum, one), hn::Eq(x, hn::Inf(d))), x, y);
 }
 
 template <class D>
@@ -196,7 +183,7 @@ HWY_INLINE hn::Vec<D> vector_tanh(D d, hn::Vec<D> x) {
     const auto t = less_one(d, exponent, vector_exp_bounded(d, exponent));
     return hn::CopySign(hn::Div(t, hn::Add(t, hn::Set(d, 2.0F))), x);
   } else {
-    return map_lanes(d, x, [](double value) { return std::tanh(value); });
+    return library::tanh(d, x);
   }
 }
 
@@ -216,7 +203,7 @@ HWY_INLINE hn::Vec<D> vector_erf(D d, hn::Vec<D> x) {
                                               7.7291376e-05, -1.331501438e-05, 1.637151451e-06)));
     return hn::IfThenElse(hn::Ge(magnitude, one), hn::CopySign(large, x), small);
   } else {
-    return map_lanes(d, x, [](double value) { return std::erf(value); });
+    return library::erf(d, x);
   }
 }
 

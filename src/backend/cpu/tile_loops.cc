@@ -38,6 +38,23 @@ T floor_quotient(T a, T b) {
   return quotient == 0 ? std::copysign(T{0}, a / b) : quotient;
 }
 
+/// A fused multiply-add gives the same remainder, while whole quotients are exact.
+template <bool kWantsRemainder, class D, class V = hn::Vec<D>>
+HWY_INLINE V floor_division(D d, V a, V b) {
+  using T = hn::TFromD<D>;
+  const V zero = hn::Zero(d);
+  const V ratio = hn::Div(a, b);
+  const auto is_exact =
+      hn::Lt(hn::Abs(ratio), hn::Set(d, T{0.125} / std::numeric_limits<T>::epsilon()));
+  if (!HWY_NATIVE_FMA || !hn::AllTrue(d, hn::And(is_exact, hn::IsFinite(b))))
+    return map_lanes(d, kWantsRemainder ? floor_remainder<T> : floor_quotient<T>, a, b);
+  const V guess = hn::Floor(ratio);
+  const V rest = hn::NegMulAdd(guess, b, a);
+  const auto is_too_high = hn::Lt(hn::Xor(rest, hn::And(b, hn::SignBit(d))), zero);
+  const V quotient = hn::IfThenElse(is_too_high, hn::Sub(guess, hn::Set(d, 1)), guess);
+  return kWantsRemainder ? hn::CopySign(hn::NegMulAdd(quotient, b, a), b) : quotient;
+}
+
 std::int64_t wrap(std::uint64_t value) { return static_cast<std::int64_t>(value); }
 
 std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
@@ -108,7 +125,6 @@ HWY_INLINE std::int64_t evaluate_integer(std::int64_t a, std::int64_t b, std::in
 template <Primitive kPrimitive, class D, class V = hn::Vec<D>>
 HWY_INLINE V evaluate_vector(D d, V a, V b, V c) {
   using enum Primitive;
-  using T = hn::TFromD<D>;
   const V one = hn::Set(d, 1);
   switch (kPrimitive) {
     case kAdd:
@@ -144,7 +160,7 @@ HWY_INLINE V evaluate_vector(D d, V a, V b, V c) {
     case kTrunc:
       return hn::Trunc(a);
     case kRound:
-      return map_lanes(d, a, [](T x) { return std::nearbyint(x); });
+      return hn::CopySign(hn::Round(a), a);
     case kSqrt:
       return hn::Sqrt(a);
     case kExp:
@@ -156,13 +172,20 @@ HWY_INLINE V evaluate_vector(D d, V a, V b, V c) {
     case kLog1p:
       return vector_log1p(d, a);
     case kLog2:
-      return map_lanes(d, a, [](T x) { return std::log2(x); });
+      return library::log2(d, a);
     case kLog10:
-      return map_lanes(d, a, [](T x) { return std::log10(x); });
+      return library::log10(d, a);
     case kSin:
-      return map_lanes(d, a, [](T x) { return std::sin(x); });
+      return library::sin(d, a);
     case kCos:
-      return map_lanes(d, a, [](T x) { return std::cos(x); });
+      return library::cos(d, a);
+    case kAtan2:
+      return library::atan2(d, a, b);
+    case kPow:
+      return library::pow(d, a, b);
+    case kFloorDivide:
+    case kRemainder:
+      return floor_division < kPrimitive == kRemainder > (d, a, b);
     case kTanh:
       return vector_tanh(d, a);
     case kSigmoid:
@@ -177,21 +200,17 @@ void apply(const T* a, const T* b, const T* c, T* out, std::int64_t count) {
   if constexpr (std::is_integral_v<T>) {
     for (std::int64_t i = 0; i < count; ++i)
       out[i] = evaluate_integer<kPrimitive>(a[i], b[i], c[i]);
-  } else if constexpr (kPrimitive == Primitive::kFloorDivide) {
-    std::transform(a, a + count, b, out, floor_quotient<T>);
-  } else if constexpr (kPrimitive == Primitive::kRemainder) {
-    std::transform(a, a + count, b, out, floor_remainder<T>);
-  } else if constexpr (kPrimitive == Primitive::kPow) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = std::pow(a[i], b[i]);
   } else {
-    const hn::CappedTag<T, cpu::kTileBlock> d;
+    const hn::ScalableTag<T> d;
+    static_assert(hn::MaxLanes(d) <= cpu::kTileBlock);
     const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
     const auto at = [&](std::int64_t i) HWY_ATTR {
       return evaluate_vector<kPrimitive>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i),
                                          hn::LoadU(d, c + i));
     };
     std::int64_t i = 0;
-    if constexpr (kPrimitive <= Primitive::kSelect) {
+    if constexpr (kPrimitive <= Primitive::kMultiply ||
+                  (kPrimitive >= Primitive::kMaximum && kPrimitive <= Primitive::kSelect)) {
       // These take a cycle or two, which is no more than a turn of the loop costs.
       for (; i + 4 * lanes <= count; i += 4 * lanes) {
         const auto first = at(i);
@@ -210,7 +229,8 @@ void apply(const T* a, const T* b, const T* c, T* out, std::int64_t count) {
 
 // The compiler vectorises the contiguous branches for each target, but does these two badly.
 template <class T, class Stored>
-constexpr bool kIsByHand = std::is_same_v<T, float> && (std::is_same_v<Stored, Bool> || std::is_same_v<Stored, BFloat16>);
+constexpr bool kIsByHand =
+    std::is_same_v<T, float> && (std::is_same_v<Stored, Bool> || std::is_same_v<Stored, BFloat16>);
 
 template <class T, class Stored>
 void load(const void* from, std::int64_t stride, T* HWY_RESTRICT to, std::int64_t count) {
@@ -220,7 +240,8 @@ void load(const void* from, std::int64_t stride, T* HWY_RESTRICT to, std::int64_
     if constexpr (kIsByHand<T, Stored>) {
       const hn::ScalableTag<float> d;
       const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-      for (; i + lanes <= count; i += lanes) hn::StoreU(load_widened(d, source + i, lanes), d, to + i);
+      for (; i + lanes <= count; i += lanes)
+        hn::StoreU(load_widened(d, source + i, lanes), d, to + i);
     }
     for (; i < count; ++i) to[i] = convert<T>(source[i]);
   } else if (stride == 0) {
@@ -232,6 +253,12 @@ void load(const void* from, std::int64_t stride, T* HWY_RESTRICT to, std::int64_
 }
 
 template <class T, class Stored>
+void gather(const void* from, const std::int64_t* offsets, T* HWY_RESTRICT to, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i)
+    to[i] = convert<T>(static_cast<const Stored*>(from)[offsets[i]]);
+}
+
+template <class T, class Stored>
 void store(const T* from, void* to, std::int64_t stride, std::int64_t count) {
   auto* target = static_cast<Stored*>(to);
   if (stride == 1) {
@@ -239,7 +266,8 @@ void store(const T* from, void* to, std::int64_t stride, std::int64_t count) {
     if constexpr (kIsByHand<T, Stored>) {
       const hn::ScalableTag<float> d;
       const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-      for (; i + lanes <= count; i += lanes) store_narrowed(hn::LoadU(d, from + i), d, target + i, lanes);
+      for (; i + lanes <= count; i += lanes)
+        store_narrowed(hn::LoadU(d, from + i), d, target + i, lanes);
     }
     for (; i < count; ++i) target[i] = convert<Stored>(from[i]);
   } else {
@@ -280,6 +308,7 @@ void fill(cpu::TileLoops<T>& loops, std::index_sequence<kPrimitives...> /*unused
   for (const DType dtype : kAllDTypes) {
     visit_dtype(dtype, [&]<class Stored>() {
       loops.load[static_cast<std::size_t>(dtype)] = load<T, Stored>;
+      loops.gather[static_cast<std::size_t>(dtype)] = gather<T, Stored>;
       loops.store[static_cast<std::size_t>(dtype)] = store<T, Stored>;
       if constexpr (std::is_same_v<T, double>)
         loops.add_rows[static_cast<std::size_t>(dtype)] = add_rows<T, Stored>;

@@ -79,6 +79,8 @@ std::string_view real_pattern(Primitive primitive) {
       return "sin({0})";
     case Primitive::kCos:
       return "cos({0})";
+    case Primitive::kAtan2:
+      return "atan2({0}, {1})";
     case Primitive::kTanh:
       return "tanh({0})";
     case Primitive::kSigmoid:

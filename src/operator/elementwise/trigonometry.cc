@@ -15,24 +15,7 @@ namespace {
 using expr::Expr;
 using expr::Primitive;
 using std::numbers::ln2;
-using std::numbers::pi;
-using std::numbers::sqrt2;
 using X = const Expr&;
-
-/// The arctangent of what is not negative. Turning by a multiple of 45 degrees brings it within
-/// tan(pi / 8) of zero, where each level of Gauss's continued fraction divides the error by 25.
-Expr angle_of(X slope) {
-  constexpr int kLevels = 11;
-  const Expr is_flat = slope < sqrt2 - 1;
-  const Expr is_steep = slope > sqrt2 + 1;
-  const Expr rest = select(is_flat, slope, select(is_steep, -1 / slope, (slope - 1) / (slope + 1)));
-  const Expr square = rest * rest;
-  Expr fraction = 2 * kLevels + 1;
-  for (int level = kLevels; level > 0; --level) {
-    fraction = (2 * level - 1) + (level * level) * square / fraction;
-  }
-  return select(is_flat, 0, select(is_steep, pi / 2, pi / 4)) + rest / fraction;
-}
 
 /// The cosine of the angle that has this sine.
 Expr cosine_for(X sine) { return sqrt((1 - sine) * (1 + sine)); }
@@ -49,21 +32,16 @@ Expr distance(X a, X b) {
 Expr share(X a, X length) { return a / select(length == 0, 1, length); }
 
 const Elementwise kAsin(
-    "asin", kWideFloating, [](X x) { return with_sign_of(angle_of(abs(x) / cosine_for(x)), x); },
+    "asin", kWideFloating, [](X x) { return atan2(x, cosine_for(x)); },
     [](X x, X, X g) { return g / cosine_for(x); });
 const Elementwise kAcos(
-    "acos", kWideFloating, [](X x) { return 2 * angle_of(sqrt((1 - x) / (1 + x))); },
+    "acos", kWideFloating, [](X x) { return atan2(cosine_for(x), x); },
     [](X x, X, X g) { return -g / cosine_for(x); });
 const Elementwise kAtan(
-    "atan", Typing::kFloating, [](X x) { return with_sign_of(angle_of(abs(x)), x); },
+    "atan", Typing::kFloating, [](X x) { return atan2(x, 1); },
     [](X x, X, X g) { return g / (1 + x * x); });
 const Elementwise kAtan2(
-    "atan2", Typing::kFloating,
-    [](X y, X x) {
-      // Two zeros lie flat, and two infinities on a diagonal.
-      const Expr angle = angle_of(select(abs(y) == abs(x), y != 0, abs(y / x)));
-      return with_sign_of(abs(select(has_minus_sign(x), pi, 0) - angle), y);
-    },
+    "atan2", Typing::kFloating, [](X y, X x) { return atan2(y, x); },
     [](X y, X x, X, X g) { return g * share(share(x, distance(y, x)), distance(y, x)); },
     [](X y, X x, X, X g) { return -g * share(share(y, distance(y, x)), distance(y, x)); });
 const Elementwise kHypot(

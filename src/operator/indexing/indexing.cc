@@ -3,12 +3,15 @@
 #include "plait/ops/indexing.h"
 
 #include "core/fail.h"
+#include "operator/indexing/along_axis.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
 #include "plait/extension/function.h"
+#include "plait/extension/invoke.h"
 #include "plait/nn/functional/embedding.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
+#include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
 #include "tensor/copy.h"
 #include "tensor/tensor_impl.h"
@@ -18,9 +21,8 @@ namespace {
 
 IndexedAxes all_axes_of(const Tensor& x) { return {.first = 0, .count = x.ndim()}; }
 
-/// The row-major positions in `x` of the elements that `indices` picks along an axis.
-Tensor positions_along_axis(const char* caller, const Tensor& x, const Tensor& indices,
-                            std::int64_t axis) {
+/// The axis, counted from 0. Throws unless `indices` can pick from `x` along it.
+int fitting_axis(const char* caller, const Tensor& x, const Tensor& indices, std::int64_t axis) {
   const int along = axis_of(caller, x, axis);
   bool fits = indices.ndim() == x.ndim();
   for (int i = 0; fits && i < x.ndim(); ++i) {
@@ -33,6 +35,13 @@ Tensor positions_along_axis(const char* caller, const Tensor& x, const Tensor& i
          "broadcast; received {}, {}",
          caller, along, describe(x), describe(indices));
   }
+  return along;
+}
+
+/// The row-major positions in `x` of the elements that `indices` picks along an axis.
+Tensor positions_along_axis(const char* caller, const Tensor& x, const Tensor& indices,
+                            std::int64_t axis) {
+  const int along = fitting_axis(caller, x, indices, axis);
   TensorList coordinates;
   CheckIndicesAttrs attrs = {.caller = caller, .ranges = {}};
   for (int i = 0; i < x.ndim(); ++i) {
@@ -44,6 +53,33 @@ Tensor positions_along_axis(const char* caller, const Tensor& x, const Tensor& i
   }
   return check_indices(std::move(coordinates), std::move(attrs), x.device());
 }
+
+Tensor gather_by_positions(const Tensor& x, const Tensor& indices, std::int64_t axis) {
+  return gather_rows(x, positions_along_axis("take_along_axis", x, indices, axis),
+                     {all_axes_of(x)});
+}
+
+const Operator kGatherAlong({
+    .name = "gather_along",
+    .infer =
+        [](Inference& call) {
+          Shape lines = call.shape(0);
+          lines[call.attrs<AlongAxisAttrs>().axis] = 1;
+          call.set_can_fail();
+          call.keep_input(1);
+          call.add_output(broadcast_shapes(lines, call.shape(1)), call.dtype(0));
+        },
+    .cpu = {.run = cpu::gather_along_kernel, .check_indices = cpu::check_indices_along},
+    .gradient = [](const GradientCall& call) -> TensorList {
+      const Tensor grad = call.grad();
+      const Tensor zero = zeros({}, {.dtype = grad.dtype(), .device = grad.device()});
+      return {scatter_add(broadcast_to(zero, call.input_shape(0)), call.input(1), grad,
+                          call.attrs<AlongAxisAttrs>().axis)};
+    },
+    .composed = [](Inputs inputs, const Attributes& attributes) -> TensorList {
+      return {gather_by_positions(inputs[0], inputs[1], attributes.as<AlongAxisAttrs>().axis)};
+    },
+});
 
 Tensor write_along_axis(const char* caller, decltype(scatter_rows) write, const Tensor& x,
                         const Tensor& indices, const Operand& values, std::int64_t axis) {
@@ -72,8 +108,10 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis
                     "Picks from each line along an axis by the same line of `indices`.\n\n"
                     "Both have the same number of axes, and the other axes broadcast.",
                     x, indices, axis);
-  return gather_rows(x, positions_along_axis("take_along_axis", x, indices, axis),
-                     {all_axes_of(x)});
+  if (indices.dtype() != int64 || indices.device() != x.device())
+    return gather_by_positions(x, indices, axis);
+  return invoke(kGatherAlong, {x, indices},
+                AlongAxisAttrs{fitting_axis("take_along_axis", x, indices, axis)})[0];
 }
 
 Tensor scatter(const Tensor& x, const Tensor& indices, const Operand& values, std::int64_t axis) {

@@ -115,7 +115,7 @@ void with_row_copier(DType dtype, const RowArray& source, const RowArray& target
   const std::array rows = {&target.row, &source.row};
   const StridedLoop loop(rows);
   const std::int64_t width = product(loop.sizes);
-  const auto with_words = [&]<class Word>(Word /*type*/) {
+  visit_word(dtype, [&]<class Word>() {
     if (width == 1) {
       body.template operator()<Word>([](const Word* from, Word* to) { *to = *from; });
     } else if (loop.sizes.size() == 1 && loop.strides[0][0] == 1 && loop.strides[1][0] == 1) {
@@ -125,17 +125,7 @@ void with_row_copier(DType dtype, const RowArray& source, const RowArray& target
       body.template operator()<Word>(
           [&loop](const Word* from, Word* to) { copy_strided_row(from, to, loop); });
     }
-  };
-  switch (itemsize(dtype)) {
-    case 1:
-      return with_words(std::uint8_t{});
-    case 2:
-      return with_words(std::uint16_t{});
-    case 4:
-      return with_words(std::uint32_t{});
-    default:
-      return with_words(std::uint64_t{});
-  }
+  });
 }
 
 /// The work of reaching a row, in units of copying an element.

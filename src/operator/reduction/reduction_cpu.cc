@@ -1,5 +1,5 @@
-// Reductions load tiles as float64 or int64 and combine them with the precompiled tile loops. The
-// order of combination depends on the extents alone.
+// Reductions load tiles as float64 or int64, or as float32 where nothing is rounded, and combine
+// them with the precompiled tile loops. The order of combination depends on the extents alone.
 
 #include <algorithm>
 #include <array>
@@ -149,6 +149,15 @@ class Reduction {
 
   void combine_in(Elements from, std::int64_t stride, std::int64_t count, Tile& totals,
                   Tile& loaded) const {
+    if (stride == 1 && from.dtype == dtype_of<T>() && count >= kTileBlock) {
+      const auto* values = reinterpret_cast<const T*>(from.address);
+      const std::int64_t whole = count / kTileBlock * kTileBlock;
+      combine_(totals.data(), values, values, totals.data(), whole);
+      if (whole == count) return;
+      std::fill(std::copy(values + whole, values + count, loaded.begin()),
+                loaded.begin() + kTileBlock, neutral_);
+      return combine_(&totals[whole], loaded.data(), loaded.data(), &totals[whole], count - whole);
+    }
     loops_.load[static_cast<std::size_t>(from.dtype)](from.address, stride, loaded.data(), count);
     std::fill_n(loaded.begin() + count, -count & (kTileBlock - 1), neutral_);
     combine_(totals.data(), loaded.data(), loaded.data(), totals.data(), count);
@@ -197,41 +206,15 @@ class Reduction {
   T neutral_ = 0;
 };
 
-/// `beats(a, b)` says whether `a` displaces an earlier `b`. The first NaN wins.
-template <class T, class Beats>
-void find_extremes(const Buffer& input, LineExtents extents, std::int64_t* positions, Beats beats) {
-  const auto load = tile_loops<T>().load[static_cast<std::size_t>(input.dtype)];
-  const Elements elements = {input.address, input.dtype};
-  const std::int64_t length = extents.length;
-  const std::int64_t inner = extents.inner;
-  parallel_for(extents.outer * inner, grain_for(4 * length),
-               [&](std::int64_t begin, std::int64_t end) {
-                 std::array<T, kTile> tile = {};
-                 for (std::int64_t item = begin; item < end; ++item) {
-                   const std::int64_t start = item / inner * length * inner + item % inner;
-                   T best = 0;
-                   std::int64_t position = -1;
-                   for (std::int64_t done = 0; done < length && best == best; done += kTile) {
-                     const std::int64_t count = std::min(kTile, length - done);
-                     load(elements.at(start + done * inner), inner, tile.data(), count);
-                     for (std::int64_t i = 0; i < count && best == best; ++i) {
-                       if (position < 0 || beats(tile[i], best) || tile[i] != tile[i]) {
-                         best = tile[i];
-                         position = done + i;
-                       }
-                     }
-                   }
-                   positions[item] = position;
-                 }
-               });
-}
-
 void reduce(const KernelCall& call, const BoundFormula* prologue) {
   const Reducer reducer = call.attrs<ReductionAttrs>().reducer;
   const LineExtents extents = reduction_extents(call);
   const Source input = {{call.inputs[0].address, call.inputs[0].dtype}, prologue};
   const Elements output = {call.outputs[0].address, call.outputs[0].dtype};
-  if (is_floating(output.dtype)) {
+  const bool picks = reducer == Reducer::kMax || reducer == Reducer::kMin;
+  if (picks && is_floating(output.dtype) && output.dtype != float64) {
+    Reduction<float>(reducer).run(input, extents, output, 1);
+  } else if (is_floating(output.dtype)) {
     const double divisor = reducer == Reducer::kMean ? static_cast<double>(extents.length) : 1;
     Reduction<double>(reducer).run(input, extents, output, divisor);
   } else {
@@ -248,18 +231,6 @@ void fused_reduce_kernel(const KernelCall& call) {
   const BoundFormula prologue(*formula.formula, formula.compute,
                               formula.arguments(call.inputs.data() + first_array), value);
   reduce({.inputs = {value}, .outputs = call.outputs, .attributes = own, .draw = {}}, &prologue);
-}
-
-void arg_reduce_kernel(const KernelCall& call) {
-  const Buffer& input = call.inputs[0];
-  auto* positions = call.outputs[0].data<std::int64_t>();
-  visit_compute_dtype(compute_dtype(input.dtype), [&]<class T>() {
-    if (call.attrs<ReductionAttrs>().reducer == Reducer::kArgMax) {
-      find_extremes<T>(input, reduction_extents(call), positions, std::greater<T>());
-    } else {
-      find_extremes<T>(input, reduction_extents(call), positions, std::less<T>());
-    }
-  });
 }
 
 }  // namespace plait::cpu

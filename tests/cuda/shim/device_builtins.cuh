@@ -40,6 +40,7 @@ PLAIT_UNARY(round) PLAIT_UNARY(sqrt) PLAIT_UNARY(exp) PLAIT_UNARY(exp2) PLAIT_UN
 PLAIT_UNARY(log) PLAIT_UNARY(log1p) PLAIT_UNARY(log2) PLAIT_UNARY(log10) PLAIT_UNARY(sin)
 PLAIT_UNARY(cos) PLAIT_UNARY(tanh) PLAIT_UNARY(erf)
 PLAIT_BINARY(pow) PLAIT_BINARY(fmod) PLAIT_BINARY(copysign) PLAIT_BINARY(fmax) PLAIT_BINARY(fmin)
+PLAIT_BINARY(atan2)
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
