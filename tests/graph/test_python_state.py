@@ -119,6 +119,23 @@ def test_a_varying_number_gives_the_bits_of_a_constant_one():
         assert varying(rate).tolist() == plait.compile(apply)(rate).tolist()
 
 
+@pytest.mark.parametrize("dtype", [plait.float32, plait.bfloat16])
+@pytest.mark.parametrize(
+    "function",
+    [lambda a, b, k: a * k + a * 0.5 * k + b, lambda a, b, k: a @ b + a * k + (b @ a) * k],
+)
+def test_a_number_that_is_used_twice_gives_those_bits_too(function, dtype):
+    a, b = (plait.randn((32, 32), dtype=dtype, requires_grad=True) for _ in range(2))
+
+    def gradients(k):
+        y = function(a, b, k)
+        return plait.stack(plait.grad(y, [a, b], y.detach()))
+
+    varying = plait.compile(gradients)
+    for k in (0.3, 0.6, 0.9, 1.1):
+        assert varying(k).tolist() == plait.compile(gradients)(k).tolist()
+
+
 @pytest.mark.parametrize("ending", ["forecast", "bad label"])
 def test_state_that_starts_as_zeros_outlives_a_call_that_never_ran(ending):
     def trained(disturb):

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "graph/formula_call.h"
@@ -29,14 +28,7 @@ Key key_of(const Program& program, const Instruction& instruction,
     append(key, view.sizes);
     append(key, view.strides);
   });
-  if (!formula) return key;
-  key.push_back(static_cast<int>(formula->compute));
-  for (const auto& [array, number] : formula->arguments) {
-    const bool is_real = is_floating(number.default_dtype());
-    key.push_back(array.present() ? 2 : static_cast<int>(is_real));
-    key.push_back(is_real ? std::bit_cast<std::int64_t>(number.as<double>())
-                          : number.as<std::int64_t>());
-  }
+  if (formula) key.push_back(static_cast<int>(formula->compute));
   return key;
 }
 
@@ -58,6 +50,11 @@ void merge_duplicates(Program& program) {
         !std::ranges::all_of(instruction.outputs, is_private_value))
       continue;
     const std::optional<FormulaCall> formula = FormulaCall::of(instruction);
+    // Numbers that start to vary could not stay merged. The calls would then fuse differently, and
+    // round differently from those of a resumed run.
+    if (formula &&
+        !std::ranges::all_of(formula->arguments, &View::present, &FormulaCall::Argument::array))
+      continue;
     std::vector<int>& alike = places[key_of(program, instruction, formula)];
     auto earlier = std::ranges::find_if(alike, [&](int other) {
       return formula || program.instructions[other].attributes == instruction.attributes;

@@ -13,11 +13,16 @@ struct Pass {
 };
 
 constexpr std::array kPasses = {
-    Pass{"make_values", make_values},           Pass{"simplify", simplify},
-    Pass{"merge_duplicates", merge_duplicates}, Pass{"drop_dead", drop_dead},
-    Pass{"fold_batch_norm", fold_batch_norm},   Pass{"choose_layouts", choose_layouts},
-    Pass{"fuse_kernels", fuse_kernels},         Pass{"sum_products", sum_products},
-    Pass{"fuse_elementwise", fuse_elementwise}, Pass{"fuse_epilogues", fuse_epilogues},
+    Pass{"make_values", make_values},
+    Pass{"merge_duplicates", merge_duplicates},
+    Pass{"simplify", simplify},
+    Pass{"drop_dead", drop_dead},
+    Pass{"fold_batch_norm", fold_batch_norm},
+    Pass{"choose_layouts", choose_layouts},
+    Pass{"fuse_kernels", fuse_kernels},
+    Pass{"sum_products", sum_products},
+    Pass{"fuse_elementwise", fuse_elementwise},
+    Pass{"fuse_epilogues", fuse_epilogues},
     Pass{"fuse_prologues", fuse_prologues},
 };
 

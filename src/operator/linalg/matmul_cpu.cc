@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/processor.h"
@@ -92,6 +93,9 @@ struct Items {
   [[nodiscard]] std::int64_t work() const {
     return product_count(first.c.rows * first.c.columns, first.a.columns);
   }
+  [[nodiscard]] std::int64_t grain() const {
+    return grain_for(std::max(work() / kProductsPerElement, kFewProducts));
+  }
   /// A few large items would leave threads idle, so all threads then work on each in turn.
   [[nodiscard]] bool share_threads() const {
     constexpr std::int64_t kLargeItem = 1 << 22;
@@ -140,8 +144,7 @@ bool multiply_batch(const KernelCall& call, const BoundFormula* epilogue) {
   if (items.share_threads()) {
     multiply_items(0, items.count);
   } else {
-    parallel_for(items.count, grain_for(std::max(items.work() / kProductsPerElement, kFewProducts)),
-                 multiply_items);
+    parallel_for(items.count, items.grain(), multiply_items);
   }
   return finishes;
 }
@@ -161,7 +164,13 @@ bool gemm_may_mix_dtypes(const KernelCall& /*call*/) {
 
 std::int64_t matmul_workspace(const KernelCall& call, Device /*device*/) {
   if (!is_floating(call.outputs[0].dtype)) return 0;
-  return gemm_workspace(Items(call).first);
+  const Items items(call);
+  if (items.share_threads()) return gemm_workspace(items.first);
+  std::atomic<std::int64_t> total = 0;
+  parallel_for(items.count, items.grain(), [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
+    total += gemm_workspace(items.first);
+  });
+  return total;
 }
 
 }  // namespace plait::cpu
