@@ -11,7 +11,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from plait import _openmp  # isort: skip
+from plait import _openmp as _openmp  # isort: skip
 from plait import _C, _numpy_functions
 from plait import amp as amp
 from plait import autograd as autograd
