@@ -47,6 +47,18 @@ bool is_total(const Tensor& x) {
   return is_of_divided_batch(x) && provenance(x).has_total && x.size() == 1;
 }
 
+/// True for one number that the samples have gone into in another way, as in a loop over them.
+bool is_unmarked_total(const Tensor& x) {
+  return provenance(x).divided_batch() != nullptr && !provenance(x).is_reduced() && x.ndim() == 0;
+}
+
+/// True for sums over this rank's samples, such as one for each class.
+bool are_totals(const Operand& x) {
+  if (!x.is_tensor() || !is_of_divided_batch(x.tensor())) return false;
+  const Provenance& own = provenance(x.tensor());
+  return own.has_total && !own.has_mean && !own.is_spread && !own.has_job_total;
+}
+
 /// True if `result`, a reduction of `x`, no longer has a value for each sample.
 bool combines_samples(const Tensor& result, const Tensor& x, bool includes_first_axis) {
   if (!is_of_divided_batch(x) || !includes_first_axis) return false;
@@ -92,12 +104,15 @@ void mark_scaling(const Tensor& result, LossTerm::Kind kind, const Operand& numb
                    {kind, as_count(number), guess, samples_of(result), engine::host_line()});
 }
 
-void divide_by_tensor(const Tensor& result, const Tensor& divisor) {
+void divide_by_tensor(const Tensor& result, const Operand& dividend, const Tensor& divisor) {
   using Number = LossTerm::Number;
   Provenance& own = provenance(result);
   const Provenance& below = provenance(divisor);
   if (own.is_spread || !own.is_reduced()) {
     if (is_total(divisor) && !divisor.requires_grad()) own.count = count_of(divisor);
+  } else if (is_total(divisor) && dividend.is_tensor() && is_unmarked_total(dividend.tensor())) {
+    const Operand count = divisor;
+    mark(result, &count);
   } else if (is_total(result)) {
     const bool may_be_length = !divisor.requires_grad() && !own.has_mean && !below.has_job_total;
     const Number guess = is_total(divisor) ? Number::kCount
@@ -162,6 +177,16 @@ Tensor after_sum(Tensor result, const Tensor& x, bool includes_first_axis) {
   return result;
 }
 
+Tensor after_contraction(Tensor result, std::span<const Tensor> factors) {
+  if (result.ndim() > 0) return result;
+  const Tensor* summed = nullptr;
+  for (const Tensor& x : factors) {
+    if (x.ndim() == 0 || !combines_samples(result, x, true)) continue;
+    if (summed == nullptr || provenance(x).is_spread) summed = &x;
+  }
+  return summed != nullptr ? after_sum(std::move(result), *summed, true) : result;
+}
+
 Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis) {
   if (combines_samples(result, x, includes_first_axis)) {
     const Operand count = x.size().value() / std::max<std::int64_t>(result.size().value(), 1);
@@ -180,7 +205,11 @@ Tensor after_division(Tensor result, const Operand& dividend, const Operand& div
   if (!divisor.is_tensor()) {
     divide_by_number(result, std::abs(divisor.scalar().as<double>()));
   } else if (divisor.tensor().size() == 1) {
-    divide_by_tensor(result, divisor.tensor());
+    divide_by_tensor(result, dividend, divisor.tensor());
+  } else if (are_totals(dividend) && are_totals(divisor)) {
+    // A term has one count, so these ratios can only be averaged by the ranks' samples.
+    const Operand count = samples_of(result);
+    mark(result, &count);
   }
   return result;
 }

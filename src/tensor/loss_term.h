@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "engine/host.h"
 #include "plait/tensor.h"
 
@@ -39,6 +41,7 @@ void mark_built_in_loss(const Tensor& loss, const Operand* count);
 
 /// These mark a hand-written term, if that is what the result is, and return the result.
 Tensor after_sum(Tensor result, const Tensor& x, bool includes_first_axis);
+Tensor after_contraction(Tensor result, std::span<const Tensor> factors);
 Tensor after_mean(Tensor result, const Tensor& x, bool includes_first_axis);
 Tensor after_division(Tensor result, const Operand& dividend, const Operand& divisor);
 Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b);

@@ -1,6 +1,7 @@
 // The products that are composed of other operators.
 
 #include <algorithm>
+#include <array>
 
 #include "core/fail.h"
 #include "plait/extension/function.h"
@@ -8,6 +9,7 @@
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -87,7 +89,8 @@ Tensor tensordot(const Tensor& x1, const Tensor& x2, const Ints& axes1, const In
     const Ints kept2 = other_axes(x2, summed2);
     Shape shape = lengths_of(x1, kept1);
     for (const std::int64_t axis : kept2) shape.push_back(x2.shape(axis));
-    return matmul(as_matrix(x1, kept1, summed1), as_matrix(x2, summed2, kept2)).reshape(shape);
+    const Tensor product = matmul(as_matrix(x1, kept1, summed1), as_matrix(x2, summed2, kept2));
+    return autograd::after_contraction(product.reshape(shape), std::array{x1, x2});
   });
 }
 

@@ -12,6 +12,7 @@
 #include "plait/ops/manipulation.h"
 #include "plait/ops/rearranging.h"
 #include "plait/ops/reduction.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -242,7 +243,8 @@ Tensor einsum(std::string_view subscripts, const TensorList& operands) {
          kMostOperands);
   }
   try {
-    return Contraction(std::string(subscripts), operands).run();
+    return autograd::after_contraction(Contraction(std::string(subscripts), operands).run(),
+                                       operands);
   } catch (const Error& error) {
     std::string received;
     for (const Tensor& operand : operands) received += ", " + describe(operand);

@@ -1,6 +1,7 @@
 #include "operator/linalg/matmul.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/fail.h"
 #include "plait/extension/function.h"
@@ -8,6 +9,7 @@
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "tensor/autocast.h"
+#include "tensor/loss_term.h"
 #include "tensor/tensor_impl.h"
 
 namespace plait {
@@ -117,7 +119,7 @@ Tensor matmul(const Tensor& x1, const Tensor& x2) {
   Shape shape = batch_of(product.shape());
   if (x1.ndim() > 1) shape.push_back(product.shape(-2));
   if (x2.ndim() > 1) shape.push_back(product.shape(-1));
-  return product.reshape(shape);
+  return autograd::after_contraction(product.reshape(shape), std::array{x1, x2});
 }
 
 }  // namespace plait
