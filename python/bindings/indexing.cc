@@ -94,10 +94,24 @@ std::vector<Index> to_indices(py::handle key) {
   return indices;
 }
 
-Tensor get_item(const Tensor& x, const py::object& key) { return index(x, to_indices(key)); }
+/// True if PyTorch gives a view for `key`, as it takes a tensor with no dimensions for an integer.
+bool is_view_in_pytorch(py::handle key) {
+  if (PyTuple_Check(key.ptr())) {
+    const auto items = py::reinterpret_borrow<py::tuple>(key);
+    return std::all_of(items.begin(), items.end(), is_view_in_pytorch);
+  }
+  if (is_tensor(key)) return unwrap(key).ndim() == 0 && is_integer(unwrap(key).dtype());
+  return PyLong_CheckExact(key.ptr()) || PySlice_Check(key.ptr()) || key.is_none() ||
+         key.ptr() == Py_Ellipsis;
+}
+
+Tensor get_item(const Tensor& x, const py::object& key) {
+  Tensor result = index(x, to_indices(key));
+  return is_view_in_pytorch(key) ? as_item_of(x, std::move(result)) : result;
+}
 
 void set_item(const Tensor& x, const py::object& key, const py::object& value) {
-  check_not_view_copy(x);
+  check_items_assignable(x);
   OwnedOperand operand;
   if (py::isinstance<py::array>(value) || !load(value, operand)) {
     // As the destination's dtype at once: Python floats must not pass through float32.

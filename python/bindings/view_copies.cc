@@ -16,6 +16,7 @@ struct ViewCopy {
   std::weak_ptr<Storage> source;
   /// For a result that autograd has recorded, whose storage the tape may keep: its Python object.
   py::weakref recorded_source;
+  bool is_item;
 
   [[nodiscard]] bool is_over() const {
     return copy.expired() || source.expired() || (recorded_source && recorded_source().is_none());
@@ -28,15 +29,7 @@ std::vector<ViewCopy>& view_copies() {
   return copies;
 }
 
-Tensor view_method(const Tensor& x, const Shape& shape) {
-  PLAIT_COMPOSITE_IN(kMethod, view_method, "view(x, *shape)",
-                     "As `reshape`, but if it has to copy, a write to the result raises.");
-  return as_view_of(x, reshape(x, shape));
-}
-
-}  // namespace
-
-Tensor as_view_of(const Tensor& source, Tensor result) {
+Tensor note_copy(const Tensor& source, Tensor result, bool is_item) {
   const TensorImpl& impl = source.impl();
   if (result.impl().storage == impl.storage || result.impl().symbol != nullptr) return result;
   const Tensor& whole = impl.viewed() != nullptr ? impl.base : source;
@@ -46,17 +39,43 @@ Tensor as_view_of(const Tensor& source, Tensor result) {
   // Each write looks through them all, so a program that keeps many copies loses the oldest.
   constexpr std::size_t kMostKept = 64;
   if (copies.size() == kMostKept) copies.erase(copies.begin());
-  copies.push_back({result.impl().storage, impl.storage, std::move(recorded)});
+  copies.push_back({result.impl().storage, impl.storage, std::move(recorded), is_item});
   return result;
+}
+
+Tensor view_method(const Tensor& x, const Shape& shape) {
+  PLAIT_COMPOSITE_IN(kMethod, view_method, "view(x, *shape)",
+                     "As `reshape`, but if it has to copy, a write to the result raises.");
+  return as_view_of(x, reshape(x, shape));
+}
+
+}  // namespace
+
+Tensor as_view_of(const Tensor& source, Tensor result) {
+  return note_copy(source, std::move(result), /*is_item=*/false);
+}
+
+Tensor as_item_of(const Tensor& source, Tensor result) {
+  return note_copy(source, std::move(result), /*is_item=*/true);
 }
 
 void check_not_view_copy(const Tensor& target) {
   for (const ViewCopy& each : view_copies()) {
-    if (each.copy.lock() != target.impl().storage) continue;
+    if (each.is_item || each.copy.lock() != target.impl().storage) continue;
     fail(ErrorKind::kRuntime,
          "this view had to be a copy, as that of a convolution's weight or result does, so a write "
          "would not reach the original; write to the original, or use reshape or clone to get a "
          "tensor of your own");
+  }
+}
+
+void check_items_assignable(const Tensor& target) {
+  check_not_view_copy(target);
+  for (const ViewCopy& each : view_copies()) {
+    if (each.copy.lock() != target.impl().storage) continue;
+    fail(ErrorKind::kRuntime,
+         "x[k] is a copy when k is a tensor, so this write would not reach x; write x[k, j] in "
+         "place of x[k][j], or use x[k].clone() to get a tensor of your own");
   }
 }
 

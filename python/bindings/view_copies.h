@@ -9,7 +9,12 @@ namespace plait::python {
 /// Returns `result`. If it is a copy of `source`, writes to it raise while `source` can be read.
 Tensor as_view_of(const Tensor& source, Tensor result);
 
+/// The same for `x[k]`, where the tensor `k` has no dimensions. Only assignments to its items
+/// raise, since `x[k] += 1` adds to the copy and then stores it.
+Tensor as_item_of(const Tensor& source, Tensor result);
+
 /// Throws if `target` is part of such a copy.
 void check_not_view_copy(const Tensor& target);
+void check_items_assignable(const Tensor& target);
 
 }  // namespace plait::python
