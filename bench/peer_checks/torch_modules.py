@@ -421,6 +421,7 @@ def check_half_precision_weights() -> None:
     with plait.no_grad():
         graph.state_dict()["0.bias"].assign(plait.ones(4))
     module.load_state_dict(graph.state_dict())
+    graph.load_state_dict(module.state_dict())
     assert (
         module[0].bias.tolist() == [1] * 4
         and graph(torch.ones(3, 4).bfloat16()).dtype == plait.bfloat16

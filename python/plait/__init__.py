@@ -15,6 +15,7 @@ from plait import _openmp as _openmp  # isort: skip
 from plait import _C, _numpy_functions
 from plait import amp as amp
 from plait import autograd as autograd
+from plait import backends as backends
 from plait import cuda as cuda
 from plait import data as data
 from plait import distributions as distributions

@@ -294,6 +294,58 @@ def test_a_member_may_have_a_shorthands_name():
         model.add_module("half", nn.ReLU())
 
 
+def test_a_write_through_a_tensor_index_is_never_lost():
+    counts = plait.zeros(2, 2)
+    for label, guess in zip(plait.tensor([1, 1, 0]), plait.tensor([0, 0, 1]), strict=True):
+        with pytest.raises(RuntimeError, match=r"write x\[k, j\]"):
+            counts[label][guess] += 1
+        counts[label, guess] += 1
+        counts[label] += 10
+        counts[label].clone()[guess] = -1
+    assert counts.tolist() == [[10, 11], [22, 20]]
+
+
+def test_backends_set_the_gpus_switches(monkeypatch):
+    monkeypatch.setattr(plait.backends.cudnn, "benchmark", True)
+    monkeypatch.setattr(plait.backends.cudnn, "deterministic", False)
+    monkeypatch.setattr(plait.backends.cuda.matmul, "allow_tf32", True)
+    assert (plait.cuda.get_repeatable(), plait.cuda.get_tf32()) == (False, True)
+    with pytest.raises(AttributeError):
+        plait.backends.cudnn.enabled = False
+
+
+def test_datasets_derive_from_pytorchs_bases():
+    data = plait.utils.data
+
+    class Numbers(data.IterableDataset[int]):
+        def __iter__(self):
+            assert data.get_worker_info() is None
+            return iter(range(3))
+
+    class Squares(data.Dataset[int]):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, position):
+            return position**2
+
+    assert [x.tolist() for x in data.DataLoader(Numbers(), 2, num_workers=2)] == [[0, 1], [2]]
+    assert [x.tolist() for x in data.DataLoader(Squares(), 3)] == [[0, 1, 4]]
+    assert isinstance(Squares(), data.Dataset)
+    assert data.TensorDataset(plait.arange(2)).tensors[0].tolist() == [0, 1]
+
+
+def test_a_pytorch_optimizers_state_is_refused_by_name():
+    optimizer = plait.optim.Adam(nn.Linear(1, 1).parameters())
+    with pytest.raises(ValueError, match="state of a PyTorch optimizer"):
+        optimizer.load_state_dict({"state": {}, "param_groups": [{"lr": 0.1, "params": [0, 1]}]})
+
+
+def test_softmax_asks_for_dim():
+    with pytest.raises(TypeError, match="LogSoftmax: needs dim"):
+        nn.LogSoftmax()
+
+
 def test_view_flattens_a_convolutions_result():
     y = F.conv2d(plait.randn(2, 3, 4, 4), plait.randn(5, 3, 3, 3))
     assert_agrees(y.view(y.size(0), -1), y.numpy().reshape(2, -1))

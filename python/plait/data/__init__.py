@@ -3,7 +3,7 @@
 from plait._C import LoaderState
 from plait.data import transforms
 from plait.data._collate import default_collate
-from plait.data._dataset import ArrayDataset, Dataset
+from plait.data._dataset import ArrayDataset, Dataset, IterableDataset
 from plait.data._fashion_mnist import FashionMNIST
 from plait.data._image_folder import ImageFolder
 from plait.data._loader import DataLoader
@@ -28,6 +28,7 @@ __all__ = [
     "Dataset",
     "FashionMNIST",
     "ImageFolder",
+    "IterableDataset",
     "LoaderState",
     "PadCollate",
     "RandomSampler",

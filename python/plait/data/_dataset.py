@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, runtime_checkable
 
 from plait import _C
 from plait._C import Tensor
@@ -12,13 +12,23 @@ from plait._C.ops import asarray
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+Sample_co = TypeVar("Sample_co", covariant=True)
 
-class Dataset(Protocol):
+
+@runtime_checkable
+class Dataset(Protocol[Sample_co]):
     """Anything with a length and a sample at each position. It need not derive from this."""
 
     def __len__(self) -> int: ...
 
-    def __getitem__(self, position: int, /) -> Any: ...
+    def __getitem__(self, position: int, /) -> Sample_co: ...
+
+
+class IterableDataset(Generic[Sample_co]):
+    """A stream of samples. Any other iterable is one too, and need not derive from this."""
+
+    def __iter__(self) -> Iterator[Sample_co]:
+        raise NotImplementedError(f"{type(self).__name__} needs an __iter__ method")
 
 
 class ArrayDataset:
@@ -35,6 +45,8 @@ class ArrayDataset:
     def arrays(self) -> tuple[Tensor, ...]:
         """The arrays, as tensors."""
         return self._arrays
+
+    tensors = arrays
 
     def __len__(self) -> int:
         return self._size

@@ -53,7 +53,7 @@ class DataLoader:
 
     def __init__(
         self,
-        dataset: Dataset | Iterable[Any],
+        dataset: Dataset[Any] | Iterable[Any],
         batch_size: int = 1,
         shuffle: bool = False,
         sampler: Iterable[Any] | None = None,

@@ -22,7 +22,7 @@ from plait.kvstore import share_from_first_rank
 class Subset:
     """The samples of `dataset` at `indices`."""
 
-    def __init__(self, dataset: Dataset, indices: Iterable[SupportsIndex]) -> None:
+    def __init__(self, dataset: Dataset[Any], indices: Iterable[SupportsIndex]) -> None:
         self.dataset = dataset
         self.indices = [operator.index(index) for index in indices]
 
@@ -36,7 +36,7 @@ class Subset:
 class ConcatDataset:
     """The samples of several data sets, one set after another."""
 
-    def __init__(self, datasets: Iterable[Dataset]) -> None:
+    def __init__(self, datasets: Iterable[Dataset[Any]]) -> None:
         self.datasets = list(datasets)
         self._starts = [0, *itertools.accumulate(map(len, self.datasets))]
 
@@ -50,7 +50,7 @@ class ConcatDataset:
 
 
 def random_split(
-    dataset: Dataset, lengths: Sequence[float], generator: Generator | None = None
+    dataset: Dataset[Any], lengths: Sequence[float], generator: Generator | None = None
 ) -> list[Subset]:
     """Deals the samples out at random, by counts or by fractions that add up to 1.
 

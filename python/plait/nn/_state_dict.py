@@ -6,13 +6,13 @@ import contextlib
 import contextvars
 import copy
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from plait import _C
 from plait._C import Tensor
-from plait._C.ops import asarray
+from plait._C.ops import asarray, from_dlpack
 from plait._checkpoint.structure import flatten, under, unflatten
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def gather(root: Module, keep_vars: bool) -> dict[str, Tensor]:
 def _as_tensor(key: str, value: object) -> Tensor:
     if isinstance(value, Tensor):
         return value
+    if hasattr(value, "__torch_function__"):
+        return from_dlpack(cast(Any, value).detach().cpu())
     if not isinstance(value, np.ndarray | np.generic):
         raise TypeError(
             f"load_state_dict: {key!r} must be a tensor or a NumPy array; "

@@ -83,8 +83,10 @@ class Softplus(Layer):
 class _AlongAxis(Layer):
     _settings = ("dim",)
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int | None = None) -> None:
         super().__init__()
+        if dim is None:
+            raise TypeError(f"{type(self).__name__}: needs dim, such as dim=-1 for the last axis")
         self.dim = dim
 
 

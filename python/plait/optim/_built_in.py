@@ -152,6 +152,13 @@ class _BuiltIn(Optimizer):
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         """Copies a saved state in, or raises and changes nothing."""
+        if isinstance(state_dict.get("param_groups"), list) and not under(
+            "param_groups.", state_dict
+        ):
+            raise ValueError(
+                f"{type(self).__name__}.load_state_dict: this is the state of a PyTorch optimizer, "
+                "which Plait does not take; load only the model's weights"
+            )
         unpacked = None
         if own := under(_CUSTOM, state_dict) or under(_GROUP_KEYS, state_dict):
             unpacked = _saved_state.Unpacked(self, own)

@@ -9,3 +9,7 @@ from plait.data import sampler as sampler
 TensorDataset = ArrayDataset
 # Programs also import the samplers from this module of PyTorch's.
 _sys.modules[f"{__name__}.sampler"] = sampler
+
+
+def get_worker_info() -> None:
+    """None, as PyTorch's is without workers: one reader gets all of a stream, so divide nothing."""
