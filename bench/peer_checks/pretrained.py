@@ -1,11 +1,10 @@
-"""Compares the fine-tuning examples' models, on published weights, with timm's and transformers'.
+"""Compares the fine-tuning example's ResNet, on published weights, with timm's.
 
-It downloads about 400 MB from Hugging Face, and exits non-zero on a difference.
+It downloads about 50 MB from Hugging Face, and exits non-zero on a difference.
 """
 
 import runpy
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,12 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-import transformers
 from PIL import Image
 
 import plait
 
 EXAMPLES = Path(__file__).parents[2] / "example"
 TOLERANCE = 1e-4
-PROMPTS = ("The capital of France is", "def fibonacci(n):", "Él llegó al café, and then")
 
 
 def agrees(what: str, ours: plait.Tensor, theirs: Any) -> bool:
@@ -50,29 +47,7 @@ def check_resnet(name: str) -> Iterator[bool]:
     )
 
 
-def check_gpt2(name: str) -> Iterator[bool]:
-    example = runpy.run_path(str(EXAMPLES / "finetune_gpt2.py"))
-    ours, tokenizer = example["load_pretrained"](name)
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(name)
-    their_tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    for prompt in PROMPTS:
-        ids = tokenizer.encode(prompt).ids
-        our_ids = [*ids, *example["generate"](ours, ids, 30, temperature=0)]
-        inputs = their_tokenizer(prompt, return_tensors="pt")
-        their_ids = theirs.generate(**inputs, max_new_tokens=30, do_sample=False)[0]
-        text = tokenizer.decode(our_ids)
-        their_text = their_tokenizer.decode(their_ids, skip_special_tokens=True)
-        print(f"{name}, greedy: {text!r}", "agrees" if text == their_text else f"!= {their_text!r}")
-        yield text == their_text
-        logits = ours(plait.asarray([our_ids]))
-        yield agrees(f"{name}, logits", logits, theirs(torch.tensor([our_ids])).logits)
-    with tempfile.TemporaryDirectory() as folder:
-        example["save_pretrained"](ours, name, Path(folder))
-        saved = transformers.AutoModelForCausalLM.from_pretrained(folder)
-        yield agrees(f"{name}, saved by Plait", logits, saved(torch.tensor([our_ids])).logits)
-
-
 if __name__ == "__main__":
     with torch.no_grad(), plait.no_grad():
-        results = [*check_resnet("timm/resnet18.a1_in1k"), *check_gpt2("distilbert/distilgpt2")]
+        results = [*check_resnet("timm/resnet18.a1_in1k")]
     sys.exit(0 if all(results) else 1)

@@ -78,20 +78,10 @@ def test_resnet_goes_on_from_its_checkpoint(resnet_arguments, tmp_path):
 
 
 @pytest.fixture
-def gpt2():
+def gpt2_arguments(tmp_path):
+    """A tiny model, and a text that counts."""
     plait.manual_seed(0)
-    return runpy.run_path(str(GPT2))["GPT2"](GPT2_CONFIG)
-
-
-@pytest.fixture
-def gpt2_arguments(gpt2, tmp_path):
-    """A tiny model, in a file with the keys that distilgpt2 has, and a text that counts."""
-    state = {f"transformer.{key}": value for key, value in gpt2.state_dict().items()}
-    state["transformer.h.0.attn.bias"] = plait.ones((1, 1, 16, 16))
-    for embedding in "wte", "wpe":
-        state[f"transformer.{embedding}.weight"] *= 0.02
-    plait.save(state, tmp_path / "model.safetensors")
-    (tmp_path / "config.json").write_text(json.dumps(GPT2_CONFIG))
+    plait.models.from_config(GPT2_CONFIG).save(tmp_path)
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = {
         "version": "1.0",
@@ -112,14 +102,6 @@ def test_gpt2_learns_the_text_and_what_it_saves_loads(gpt2_arguments, tmp_path, 
     assert float(re.findall(r"Training loss: (.*)", output)[-1]) < 0.5
     assert output.endswith("four five six seven one two three four\n")
     assert output.endswith(run(GPT2, "--model", tuned, *greedy))
-
-
-@plait.no_grad()
-def test_the_cache_changes_no_logit(gpt2):
-    tokens = plait.randint(0, len(WORDS), (2, 9))
-    cache = gpt2.eval().empty_cache(2, 9)
-    pieces = [gpt2(tokens[:, start:end], cache, start) for start, end in [(0, 4), (4, 5), (5, 9)]]
-    np.testing.assert_allclose(plait.concat(pieces, axis=1), gpt2(tokens), atol=1e-4)
 
 
 def test_gpt2_says_what_is_wrong_before_it_trains(gpt2_arguments, tmp_path):

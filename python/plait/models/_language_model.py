@@ -162,6 +162,14 @@ class LanguageModel(nn.Module):
 
     _compiled_next_logits = plait.compile(next_logits, static=True)
 
+    def decoding_graph(self, capacity: int, batch: int = 1) -> plait.Graph:
+        """`next_logits` as a graph, for any length of ids. C++ can generate from its file."""
+        device = self.embedding.weight.device
+        ids = plait.zeros((batch, 2), dtype=plait.int64, device=device)
+        examples = ids, ids[0], ids[:, 0], self.new_cache(batch, capacity)
+        free = {"ids": {1: "length"}, "slots": {0: "length"}}
+        return plait.trace(self.next_logits, *examples, free_dims=free).eval()
+
     def stream(
         self,
         ids: Tensor | _Lists,
