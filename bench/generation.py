@@ -10,6 +10,7 @@ from pathlib import Path
 import plait
 from plait import nn
 from plait.models import LanguageModel
+from plait.text import Tokenizer
 
 FORMATS = ("float32", "bfloat16", "int8")
 
@@ -31,7 +32,9 @@ def seconds(work: Callable[[], object], rounds: int) -> tuple[float, float]:
 
 def bytes_per_token(model: LanguageModel) -> int:
     """The weights of the linear layers, which each step reads in full."""
-    weights = [each.weight for each in model.modules() if isinstance(each, nn.Linear)]
+    weights: list[plait.Tensor] = [
+        each.weight for each in model.modules() if isinstance(each, nn.Linear)
+    ]
     weights += [each.levels for each in model.modules() if isinstance(each, nn.Int8Linear)]
     return sum(each.nbytes for each in weights)
 
@@ -61,10 +64,7 @@ def report(weights: str, args: argparse.Namespace) -> None:
         f"({args.prompt / first:.0f} the first time)"
     )
     if args.text:
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_file(str(plait.models.locate(args.model) / "tokenizer.json"))
-        ids = tokenizer.encode(args.text.read_text("utf-8")).ids[: args.text_tokens + 1]
+        ids = Tokenizer(args.model).encode(args.text.read_text("utf-8"))[: args.text_tokens + 1]
         print(f"  perplexity {perplexity(model, ids, args.prompt):.3f} on {len(ids) - 1} tokens")
 
 

@@ -72,13 +72,17 @@ def their_model(name: str | Path) -> Any:
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
+def with_random_adapters(model: Any) -> Any:
+    for key, parameter in nn.add_lora(model, rank=4, alpha=8).named_parameters():
+        if "lora_B" in key:
+            nn.init.normal_(parameter, std=0.02)
+    return model
+
+
 def check_our_adapter(
     what: str, name: str, prompts: list[list[int]], folder: Path
 ) -> Iterator[bool]:
-    ours = nn.add_lora(plait.models.load(name), rank=4, alpha=8)
-    for key, parameter in ours.named_parameters():
-        if "lora_B" in key:
-            nn.init.normal_(parameter, std=0.02)
+    ours = with_random_adapters(plait.models.load(name))
     nn.save_lora(ours, folder / "adapter")
     theirs = peft.PeftModel.from_pretrained(their_model(name), folder / "adapter")
     yield same_logits(f"{what}, our adapter in peft", ours, theirs, prompts[:1])
@@ -128,8 +132,19 @@ def check_small(family: str, settings: dict[str, Any], folder: Path) -> Iterator
     yield agrees("  embedding's gradient", gradient, theirs.get_input_embeddings().weight.grad)
 
     prompts = [[token for token in row if token != 3] for row in (ids[0][:11], ids[1][:4])]
-    yield from check_our_adapter(" ", str(folder / "base"), prompts, folder)
+    yield from check_our_adapter(f"  {family}", str(folder / "base"), prompts, folder)
     yield from check_their_adapter(str(folder / "base"), ids, folder)
+
+
+def check_graph(family: str, settings: dict[str, Any], folder: Path) -> Iterator[bool]:
+    """Adapters on a model that `from_torch` converted fit the original."""
+    config = transformers.AutoConfig.for_model(family, **settings, use_cache=False)
+    theirs, ids = AutoModelForCausalLM.from_config(config).eval(), torch.randint(3, 96, (2, 9))
+    graph = with_random_adapters(plait.from_torch(theirs, ids))
+    nn.save_lora(graph, folder)
+    adapted = peft.PeftModel.from_pretrained(theirs, folder).eval()
+    yield sum("lora_A" in key for key in graph.state_dict()) == (8 if family == "gpt2" else 14)
+    yield agrees(f"{family} as a graph, in peft", graph(ids.numpy()).logits, adapted(ids).logits)
 
 
 def check_published(name: str, folder: Path) -> Iterator[bool]:
@@ -153,6 +168,9 @@ if __name__ == "__main__":
     for case in SMALL:
         with tempfile.TemporaryDirectory() as scratch:
             results += check_small(*case, Path(scratch))
+    for case in ("llama", DECODER), ("gpt2", GPT2):
+        with tempfile.TemporaryDirectory() as scratch:
+            results += check_graph(*case, Path(scratch))
     published = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
     for model_name in [] if sys.argv[1:] == ["small"] else published:
         with tempfile.TemporaryDirectory() as scratch:
