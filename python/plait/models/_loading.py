@@ -41,6 +41,10 @@ def from_config(
             nn.init.normal_(module.weight, std=spread)
         if isinstance(module, nn.Linear) and module.bias is not None:
             nn.init.zeros_(module.bias)
+    # The largest weights are drawn now, so that their float32 draws do not add to a step's peak.
+    for table in model.embedding.weight, model.lm_head.weight:
+        table.detach()[0, 0].item()
+    plait.empty_cache()
     return model.to(device)
 
 
@@ -79,6 +83,8 @@ def _load_whole(name: str | os.PathLike[str], folder: Path, dtype: DType | None)
         model.load_state_dict(model._from_file(weights))
     except RuntimeError as error:
         raise ValueError(f"the weights in '{folder}' do not fit its config.json: {error}") from None
+    # The pool would keep the blocks that the file's tensors passed through.
+    plait.empty_cache()
     if (generation := folder / "generation_config.json").exists():
         model.stop_tokens = stop_tokens_in(read_object(generation)) or model.stop_tokens
     model.folder = folder.absolute()
