@@ -113,6 +113,10 @@ void divide_by_tensor(const Tensor& result, const Operand& dividend, const Tenso
   } else if (is_total(divisor) && dividend.is_tensor() && is_unmarked_total(dividend.tensor())) {
     const Operand count = divisor;
     mark(result, &count);
+  } else if (is_total(divisor) && !dividend.is_tensor() && !divisor.requires_grad()) {
+    // What this multiplies is divided by the count.
+    own.has_mean = true;
+    own.count = count_of(divisor);
   } else if (is_total(result)) {
     const bool may_be_length = !divisor.requires_grad() && !own.has_mean && !below.has_job_total;
     const Number guess = is_total(divisor) ? Number::kCount
@@ -156,6 +160,17 @@ void multiply_mean(const Tensor& result, double factor) {
   if (!is_count) return;
   provenance(result).has_mean = false;
   provenance(result).count = count_of(factor);
+}
+
+/// Treats a factor such as `1 / mask.sum()` as a division by that total.
+void multiply_by_tensor(const Tensor& result, const Tensor& scaled, const Tensor& factor) {
+  const std::shared_ptr<const Count>& count = provenance(factor).count;
+  if (!is_total(factor) || factor.requires_grad() || !count || !count->tensor.defined()) return;
+  if (provenance(result).is_spread) {
+    provenance(result).count = count;
+  } else if (is_total(scaled)) {
+    mark_scaling(result, LossTerm::Kind::kDivision, count->tensor, LossTerm::Number::kCount);
+  }
 }
 
 }  // namespace
@@ -216,7 +231,12 @@ Tensor after_division(Tensor result, const Operand& dividend, const Operand& div
 
 Tensor after_multiplication(Tensor result, const Operand& a, const Operand& b) {
   const Operand& factor = a.is_tensor() ? b : a;
-  if (factor.is_tensor() || !is_of_divided_batch(result)) return result;
+  if (!is_of_divided_batch(result)) return result;
+  if (factor.is_tensor()) {
+    multiply_by_tensor(result, a.tensor(), b.tensor());
+    multiply_by_tensor(result, b.tensor(), a.tensor());
+    return result;
+  }
   const double value = std::abs(factor.scalar().as<double>());
   note_job_numbers(result, value >= 1 ? value : 1 / value);
   const Provenance& own = provenance(result);

@@ -55,13 +55,16 @@ LOSSES = [
     "masked(m, b).sum() / kv.sum(mask(b).sum())",
     "masked(m, b).sum() * kv.num_workers / kv.sum(mask(b).sum())",
     "masked(m, b).mean() / mask(b).mean()",
+    "masked(m, b).sum() * (1 / mask(b).sum())",
+    "0.5 / mask(b).sum() * masked(m, b).sum()",
+    "(masked(m, b) * (1 / mask(b).sum())).sum()",
     "(errors(m, b) * (mask(b) / mask(b).sum())).sum()",
     "errors(m, b).mean(1) @ mask(b).mean(1)",
     "errors(m, b).mean(1) @ (mask(b).sum(1) / mask(b).sum())",
     'plait.einsum("bt,bt->", errors(m, b), mask(b)) / mask(b).sum()',
     "plait.tensordot(errors(m, b), mask(b)) / 7",
     "sum(row.sum() for row in masked(m, b)) / mask(b).sum()",
-    '(errors(m, b).sum(0) / (mask(b) * 0 + 1).sum(0)).mean()',
+    "(errors(m, b).sum(0) / (mask(b) * 0 + 1).sum(0)).mean()",
 ]
 
 

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "backend/cpu/threads.h"
+#include "backend/device_context.h"
 #include "core/fail.h"
 #include "engine/engine.h"
 #include "engine/host.h"
@@ -48,6 +50,7 @@ void check_indices_early(const TracedCall& call, const CallLog& log) {
     known.inputs.push_back(x.defined() ? x.impl().buffer() : Buffer());
   }
   for (const Tensor& x : call.outputs) known.outputs.push_back(x.impl().buffer());
+  const cpu::KernelScope scope(1, context_of(call.device).pool);
   naming_errors(call.op->name, [&] { check(known); });
 }
 
