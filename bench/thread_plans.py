@@ -29,7 +29,7 @@ def profile_step(name: str, threads: int, scale: int) -> list[tuple[str, float, 
     workload = CPU_WORKLOADS[name]
     batch, *rest = workload.input_shape
     workload = dataclasses.replace(workload, input_shape=(scale * batch, *rest))
-    plait._C.testing.pretend_processors(threads, in_turn=True)
+    vars(plait._C)["testing"].pretend_processors(threads, in_turn=True)
     model = workload.make_model(plait)
     step = plait.compile(make_step(make_loss(plait, model), workload.make_optimizer(plait, model)))
     inputs, labels = workload.make_batches(plait, "cpu")[0]

@@ -256,8 +256,6 @@ bool load(py::handle object, Shape& value) { return load_list(object, value); }
 bool load(py::handle object, Ints& value) { return load_list(object, value); }
 
 bool load(py::handle object, Axes& value) {
-  // PyTorch's `std(x, False)` asks for no correction.
-  if (PyBool_Check(object.ptr())) return false;
   Ints axes;
   if (!object.is_none() && !load(object, axes)) return false;
   value = object.is_none() ? Axes() : Axes(std::move(axes));
