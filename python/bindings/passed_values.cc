@@ -105,8 +105,6 @@ bool load_operand(py::handle object, PassedValue& value) {
 /// A kind that fits as it is beats an earlier one that needs a conversion.
 bool load_one_of(py::handle object, ValueKinds kinds, PassedValue& value) {
   if ((kinds & value_kind<Dim>()) != 0 && is_free_dim(object)) kinds = value_kind<Dim>();
-  // A bool is no axis: PyTorch's `std(x, False)` asks for no correction.
-  if (kinds == (kNoneKind | value_kind<Ints>()) && PyBool_Check(object.ptr())) return false;
   for (const bool convert : {false, true}) {
     for (ValueKinds rest = kinds; rest != 0; rest &= rest - 1) {
       if (first_of(rest).load(object, convert, value)) return true;
@@ -135,6 +133,8 @@ bool load(py::handle object, ValueKinds accepts, PassedValue& value) {
     value.emplace<Tensor>(unwrap(object));
     return true;
   }
+  // A bool is no axis: PyTorch's `std(x, False)` asks for no correction.
+  if (accepts == ParameterTraits<Axes>::kAccepts && PyBool_Check(object.ptr())) return false;
   const ValueKinds kinds = accepts & ~kNoneKind;
   if (const Alternative& first = first_of(kinds); kinds == first.kind)
     return first.load(object, true, value);

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "backend/cpu/micro_kernel.h"
 #include "backend/cpu/threads.h"
 #include "backend/cuda_backend.h"
 #include "bindings/binding.h"
@@ -54,6 +55,7 @@ const Binding kBinding([](Modules& modules) {
              "How often this thread has invoked each operator since it first asked.");
   module.def("describe_operators", describe_operators,
              "A dict for each registered operator. It needs a build with CUDA, but no GPU.");
+  module.def("widest_tile", cpu::widest_tile);
   module.def("pretend_processors", cpu::pretend_processors,
              "Uses this many threads whatever the machine has, or with 0 its own number again.",
              "count"_a, "in_turn"_a = false);

@@ -282,3 +282,11 @@ def test_autocast_keeps_no_copy_of_a_weight_and_no_product_of_an_adapter():
     if "PLAIT_SIMD" not in os.environ and "amx_bf16" not in Path("/proc/cpuinfo").read_text():
         assert "product_sum" in compiled.plan(*inputs)
         assert "bfloat16[80, 96]" not in compiled.plan(*inputs)
+
+
+@pytest.mark.skipif(os.environ.get("PLAIT_SIMD") not in ("avx2", "none"), reason="no limit is set")
+def test_a_limit_on_vector_code_outlasts_the_first_products():
+    for dtype in plait.float32, plait.bfloat16:
+        x = plait.ones((64, 64), dtype=dtype)
+        assert (x @ x)[0, 0].item() == 64
+    assert plait._C.testing.widest_tile() == 16

@@ -23,8 +23,15 @@ bool has_instructions(dnnl_cpu_isa_t set) {
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & set) == set;
 }
 
+std::int64_t enabled_targets() {
+  // Asking Highway 1.0 makes it dispatch to the best target again, even a disabled one.
+  const std::int64_t targets = hwy::SupportedTargets();
+  hwy::GetChosenTarget().Update(targets);
+  return targets;
+}
+
 Bfloat16Unit find_bfloat16_unit() {
-  if ((hwy::SupportedTargets() & HWY_AVX3) == 0 || !has_instructions(dnnl_cpu_isa_avx512_core_bf16))
+  if ((enabled_targets() & HWY_AVX3) == 0 || !has_instructions(dnnl_cpu_isa_avx512_core_bf16))
     return Bfloat16Unit::kNone;
   return has_instructions(dnnl_cpu_isa_avx512_core_amx) || is_simd_setting("amx")
              ? Bfloat16Unit::kMatrixUnit
@@ -34,7 +41,7 @@ Bfloat16Unit find_bfloat16_unit() {
 }  // namespace
 
 bool has_fast_vectors() {
-  static const bool kHasThem = (hwy::SupportedTargets() & (HWY_AVX2 | HWY_NEON)) != 0;
+  static const bool kHasThem = (enabled_targets() & (HWY_AVX2 | HWY_NEON)) != 0;
   return kHasThem;
 }
 
@@ -60,6 +67,9 @@ void limit_vector_code() {
     fail(ErrorKind::kValue, "PLAIT_SIMD is '{}', but must be 'avx2', 'amx' or 'none'",
          std::getenv("PLAIT_SIMD"));
   }
+  // No kernel may run while these ask.
+  has_fast_vectors();
+  bfloat16_unit();
 }
 
 }  // namespace plait::cpu
