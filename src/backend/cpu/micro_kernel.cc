@@ -61,16 +61,21 @@ HWY_INLINE Vector add_products(Vector left, Vector right, Vector sum) {
   return hn::MulAdd(left, right, sum);
 }
 
+/// GCC unrolls a loop too late to keep its sums in registers throughout.
+template <std::size_t kVectors, std::size_t kHeight, class Visit, std::int64_t... kPlaces>
+HWY_INLINE void visit_sums(std::array<std::array<Vector, kVectors>, kHeight>& sums,
+                           const Visit& visit,
+                           std::integer_sequence<std::int64_t, kPlaces...> /*places*/) {
+  (visit(kPlaces / kVectors, kPlaces % kVectors, sums[kPlaces / kVectors][kPlaces % kVectors]),
+   ...);
+}
+
 template <Mode kMode, std::int64_t kHeight, std::int64_t kVectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Tile& tile) {
   const Floats d;
   std::array<std::array<Vector, kVectors>, kHeight> sums;
   const auto for_each_sum = [&](const auto& visit) HWY_ATTR {
-#pragma GCC unroll 6
-    for (std::int64_t row = 0; row < kHeight; ++row) {
-#pragma GCC unroll 4
-      for (std::int64_t i = 0; i < kVectors; ++i) visit(row, i, sums[row][i]);
-    }
+    visit_sums(sums, visit, std::make_integer_sequence<std::int64_t, kHeight * kVectors>());
   };
   const std::int64_t result_bytes = tile.result_dtype == float32 ? 4 : 2;
   for_each_sum([&](std::int64_t row, std::int64_t i, Vector& sum) HWY_ATTR {

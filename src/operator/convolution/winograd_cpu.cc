@@ -178,6 +178,9 @@ struct TermLayout {
   }
 };
 
+/// The output channels that are multiplied while a term of the patches is in the nearest cache.
+constexpr std::int64_t kChannelBlock = 4 * kPanelWidth;
+
 /// The forward pass, or the input's gradient.
 class Correlation {
  public:
@@ -193,8 +196,9 @@ class Correlation {
                        squares * (depth / kPanelWidth + panels) * kTransformCycles;
               }),
         filters_{geometry_.in_channels, geometry_.out_channels},
-        patches_{even_length(grid_.longest(0), kMostSquares * level2_bytes() >> 20, kTileRows), geometry_.in_channels},
-        products_{patches_.items, std::min(widest_tile(), geometry_.out_channels)} {}
+        patches_{even_length(grid_.longest(0), kMostSquares * level2_bytes() >> 20, kTileRows),
+                 geometry_.in_channels},
+        products_{patches_.items, std::min(kChannelBlock, geometry_.out_channels)} {}
 
   [[nodiscard]] std::int64_t workspace() const {
     return Scratch::footprint(shared_bytes()) +
@@ -285,8 +289,9 @@ class WeightGradient {
               {kTileRows, 2 * kPanelWidth, 2 * kPanelWidth},
               [](const auto& task, const auto& parts) {
                 const auto sums = static_cast<double>(task[1] * task[2]);
-                const auto transformed = static_cast<double>(task[1] * ceil_div(task[2], kGradientBlock) +
-                                                             task[2] * ceil_div(task[1], kGradientBlock));
+                const auto transformed =
+                    static_cast<double>(task[1] * ceil_div(task[2], kGradientBlock) +
+                                        task[2] * ceil_div(task[1], kGradientBlock));
                 return static_cast<double>(task[0]) / kPanelWidth *
                            (kTerms * sums / 2 + transformed * kTransformCycles) +
                        WeightSums::cycles(kTaps * sums, parts[0]);
