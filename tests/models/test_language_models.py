@@ -129,6 +129,18 @@ def test_an_adapter_loads_with_its_base_and_saves_merged(tmp_path, is_int8):
         model.save(tmp_path / "adapter")
 
 
+def test_an_adapter_on_merged_weights_does_not_name_the_original_base(tmp_path):
+    small_model().save(tmp_path / "base")
+    model, ids = models.load(tmp_path / "base"), plait.asarray(IDS)
+    nn.merge_lora(randomize_adapters(nn.add_lora(model, 2)))
+    nn.save_lora(nn.add_lora(model, 2), tmp_path / "orphan")
+    with pytest.raises(ValueError, match="names no base model"):
+        models.load(tmp_path / "orphan")
+    nn.merge_lora(model).save(tmp_path / "merged")
+    nn.save_lora(randomize_adapters(nn.add_lora(model, 2)), tmp_path / "second")
+    assert_allclose(models.load(tmp_path / "second")(ids).detach(), model(ids).detach(), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "named"),
     [

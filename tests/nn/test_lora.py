@@ -153,3 +153,8 @@ def test_a_folder_that_does_not_fit_changes_nothing(tmp_path, changes, message):
     with pytest.raises(ValueError, match=message):
         nn.load_lora(model, tmp_path)
     assert all(each.requires_grad for each in model.parameters())
+
+
+def test_targets_that_are_no_expression_are_named():
+    with pytest.raises(ValueError, match=r"'\*\.query' is no regular expression"):
+        nn.add_lora(network(), targets="*.query")

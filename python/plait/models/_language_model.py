@@ -19,6 +19,7 @@ from plait.models._hub import COMPANION_FILES
 from plait.models._sampling import Sampler
 from plait.nn import functional as F
 from plait.nn._lora_files import CONFIG_FILE
+from plait.nn.lora import find_adapters
 
 _IGNORED = -100
 _Lists = Sequence[Sequence[int]]
@@ -65,6 +66,7 @@ class LanguageModel(nn.Module):
         stop_tokens: The ids at which generation ends by default.
         max_length: The most tokens in a text, if the model has no position for more.
         folder: Where `load` found its files.
+        name_or_path: Where its weights can be loaded from, without any adapters, if anywhere.
     """
 
     peft_task_type = "CAUSAL_LM"
@@ -238,3 +240,5 @@ class LanguageModel(nn.Module):
         for source in [self.folder / name for name in COMPANION_FILES] if self.folder else []:
             if source.exists():
                 _C.write_atomically(target / source.name, source.read_bytes())
+        if self.name_or_path is None and not find_adapters(self):
+            self.name_or_path = str(target.absolute())

@@ -56,7 +56,7 @@ def save_lora(
 
     Args:
         base: The name or folder of the model that they adapt, for `plait.models.load`. By default
-            it is where that function found `model`.
+            it is where that function found `model`, or after `merge_lora`, where it was saved.
     """
     if not (adapters := lora.find_adapters(model)):
         raise ValueError(f"save_lora: {type(model).__name__} has no adapters")

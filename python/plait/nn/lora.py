@@ -192,7 +192,11 @@ def _select(paths: list[str], targets: Iterable[str] | str | None) -> list[str]:
     if targets is None:
         return [path for path in paths if not _ends_with(path, "lm_head")]
     if isinstance(targets, str):
-        return [path for path in paths if _ends_with(path, targets) or re.fullmatch(targets, path)]
+        try:
+            pattern = re.compile(targets)
+        except re.error as error:
+            raise ValueError(f"add_lora: {targets!r} is no regular expression: {error}") from None
+        return [path for path in paths if _ends_with(path, targets) or pattern.fullmatch(path)]
     names = list(targets)
     if all(any(_ends_with(path, name) for path in paths) for name in names):
         return [path for path in paths if any(_ends_with(path, name) for name in names)]
@@ -247,4 +251,7 @@ def merge_lora(model: _Model) -> _Model:
         layer = model.get_submodule(path)
         assert isinstance(layer, LoRALinear)
         replace_modules(model, {layer: layer.merged()})
+    # That name has other weights now, so later adapters must not give it as their base.
+    if hasattr(model, "name_or_path"):
+        vars(model)["name_or_path"] = None
     return model
