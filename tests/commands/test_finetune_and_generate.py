@@ -185,3 +185,27 @@ def test_a_folder_belongs_to_one_run(command):
     assert "other data" in command(line.replace("chats", "four"), 1)
     assert "is an adapter" in command("finetune tuned chats.jsonl --output new", 1)
     assert Path("tuned", ADAPTER).read_bytes() == weights
+
+
+def test_a_run_does_not_resume_on_other_weights_of_the_same_name(command):
+    command(line := f"{USUAL} --output tuned --epochs 1")
+    model = plait.models.load("base")
+    model.lm_head.weight.detach()[3, 3] = 7
+    model.save("base")
+    assert "other weights" in command(line, 1)
+
+
+@pytest.mark.parametrize("name", ["merged/model.safetensors", "vocab.json", "chat_template.jinja"])
+def test_a_new_run_replaces_no_file(command, name):
+    (path := Path("out", name)).parent.mkdir(parents=True)
+    path.write_text("mine")
+    assert name in command(f"{USUAL} --output out --merge", 1)
+    assert path.read_text() == "mine"
+
+
+def test_an_adapter_without_a_tokenizer_uses_that_of_its_base(command):
+    plait.nn.save_lora(plait.nn.add_lora(plait.models.load("base"), 2), "adapter")
+    options = "--prompt sky --max-new-tokens 8 --dtype float32"
+    assert command(f"generate adapter {options}") == command(f"generate base {options}")
+    Path("base").rename("moved")
+    assert "base of the adapter 'adapter' is missing" in command(f"generate adapter {options}", 1)

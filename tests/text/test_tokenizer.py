@@ -98,3 +98,34 @@ def test_streamed_pieces_are_whole_characters(tokenizer):
             return ([token] for token in [*reply.encode(), END, *b"more"])
 
     assert list(complete(Reciter(), tokenizer, "a")) == list(reply)
+    assert "".join(complete(Reciter(), tokenizer, "a", stop_tokens=[])) == f"{reply}more"
+
+
+@pytest.mark.parametrize("question", ["Why?", "Be", "Best"])
+def test_a_system_message_that_only_a_prompt_has_is_kept_and_not_learnt(tmp_path, question):
+    template = (
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}[Q]"
+        "{% if loop.last %}{{ messages[0].content }} {% endif %}{{ m.content }}[A]"
+        "{% else %} {{ m.content + eos_token }}{% endif %}{% endfor %}"
+    )
+    tokenizer = Tokenizer(write_tokenizer(tmp_path, template))
+    messages = [{"role": "system", "content": "Be brief."}, *chat(question, "a", question, "b")]
+    first, second = tokenizer.samples(Record(1, messages=messages))
+    assert (learnt(first), learnt(second)) == ([*b" a", END], [*b" b", END])
+    assert first.ids[~first.is_target].tolist() == list(f"[Q]Be brief. {question}[A]".encode())
+    assert second.ids[~second.is_target].tolist() == tokenizer.encode_prompt(messages[:-1])
+
+
+def test_what_a_template_would_leave_out_is_refused(tmp_path):
+    template = TEMPLATE.replace("in messages", "in messages if m.role != 'developer'")
+    tokenizer = Tokenizer(
+        write_tokenizer(tmp_path, template.replace("m.content", "m.content|upper"))
+    )
+    messages = [{"role": "developer", "content": "Be brief."}, *chat("a", "b")]
+    assert learnt(*tokenizer.samples(Record(1, messages=messages[1:]))) == [*b"B", END]
+    with pytest.raises(ValueError, match="leave out message 1, whose role is 'developer'"):
+        tokenizer.samples(Record(1, messages=messages))
+    with pytest.raises(ValueError, match="leave out message 1"):
+        tokenizer.encode_prompt(messages[:2])
+    with pytest.raises(ValueError, match="it has tools"):
+        tokenizer.samples(Record(1, messages=messages[1:], tools=[{"name": "add"}]))

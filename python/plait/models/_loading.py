@@ -14,7 +14,7 @@ from plait._json_files import read_object
 from plait.models import _llama
 from plait.models._config import Config
 from plait.models._gpt2 import GPT2
-from plait.models._hub import locate
+from plait.models._hub import locate, locate_base
 from plait.models._language_model import LanguageModel, stop_tokens_in
 from plait.nn._lora_files import CONFIG_FILE
 
@@ -63,10 +63,7 @@ def load(
     folder = locate(name_or_folder)
     if not (folder / CONFIG_FILE).exists():
         return _load_whole(name_or_folder, folder, dtype).to(device)
-    adapter = read_object(folder / CONFIG_FILE)
-    if not isinstance(base := adapter.get("base_model_name_or_path"), str) or not base:
-        raise ValueError(f"the adapter '{folder}' names no base model; use nn.load_lora")
-    model = _load_whole(base, locate(base, adapter.get("revision")), dtype)
+    model = _load_whole(*locate_base(folder), dtype)
     return nn.load_lora(model, folder).to(device)
 
 

@@ -20,9 +20,10 @@ def complete(
         options: For the model's `stream`, such as `max_new_tokens` and `temperature`.
     """
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    stop_tokens = options.pop("stop_tokens", None) or tokenizer.stop_tokens
+    given = options.pop("stop_tokens", None)
+    stop_tokens = tokenizer.stop_tokens if given is None else list(given)
     # An empty prompt asks for a new text, which follows the end of another.
-    ids = tokenizer.encode_prompt(messages) or stop_tokens[:1]
+    ids = tokenizer.encode_prompt(messages) or tokenizer.stop_tokens[:1]
     # How tokens are decoded depends on those before them, so the last piece is decoded again.
     before: list[int] = [] if tokenizer.has_template else ids
     pending: list[int] = []

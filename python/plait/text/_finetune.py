@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import plait
 from plait import models, nn
 from plait._json_files import read_object
+from plait.models._hub import COMPANION_FILES
 from plait.nn._lora_files import CONFIG_FILE
 from plait.text import _memory
 from plait.text._corpus import Corpus, prepare
@@ -20,8 +22,11 @@ from plait.text._tokenizer import Tokenizer
 from plait.text._trainer import History, Trainer, batch_size
 
 CHECKPOINT = "training.ckpt"
+_MERGED = "merged"
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 # The settings that a resumed run must share, besides the ones that are worked out from the data.
 _FIXED = ("epochs", "lr", "rank", "alpha", "targets", "dtype", "seed")
+_DIGESTS = {"data": "other data", "weights": "other weights or settings in the model's files"}
 
 
 def finetune(
@@ -50,6 +55,7 @@ def finetune(
     context = config.get("max_position_embeddings") or config.get("n_positions") or 2048
     corpus = prepare(data, tokenizer, context, settings, progress.say)
     identity = _identity(base, corpus, settings, batch_size(corpus, settings, kv))
+    identity["weights"] = _digest_of_model(folder)
     if is_resumed := checkpoint.exists():
         _check_same_run(checkpoint, identity)
     budget = _memory.budget(plait.Device(settings.device), settings.memory)
@@ -101,10 +107,27 @@ def _read_config(folder: Path) -> dict[str, Any]:
 
 
 def _check_output(output: Path) -> None:
-    if output.exists() and not (output / CHECKPOINT).exists():
-        models_here = [*output.glob("*config.json"), *output.glob("*.safetensors")]
-        if models_here or not output.is_dir():
-            raise ValueError(f"'{output}' is a file or holds a model; choose a new output folder")
+    """Only the run that owns a folder may replace files in it."""
+    if output.exists() and not output.is_dir():
+        raise ValueError(f"'{output}' is a file; choose a new output folder")
+    if not (output / CHECKPOINT).exists():
+        patterns = "config.json", CONFIG_FILE, "*.safetensors", f"{_MERGED}/*", *COMPANION_FILES
+        if found := [each for pattern in patterns for each in output.glob(pattern)]:
+            raise ValueError(
+                f"'{output}' holds a model's files, such as '{found[0].relative_to(output)}'; "
+                "choose a new output folder"
+            )
+
+
+def _digest_of_model(folder: Path) -> str:
+    """A name can come to mean other weights, when a folder is saved over or a model is updated."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.name == "config.json" or path.suffix in _WEIGHT_SUFFIXES:
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+    return digest.hexdigest()
 
 
 def _identity(base: str, corpus: Corpus, settings: Settings, rows: int) -> dict[str, str]:
@@ -116,7 +139,7 @@ def _identity(base: str, corpus: Corpus, settings: Settings, rows: int) -> dict[
 def _check_same_run(checkpoint: Path, identity: dict[str, str]) -> None:
     saved = plait.load_checkpoint(checkpoint).get("identity", {})
     changes = [
-        "other data" if name == "data" else f"{name} {saved.get(name)}, not {value}"
+        _DIGESTS.get(name) or f"{name} {saved.get(name)}, not {value}"
         for name, value in identity.items()
         if saved.get(name) != value
     ]
@@ -129,4 +152,4 @@ def _check_same_run(checkpoint: Path, identity: dict[str, str]) -> None:
 
 def _write_merged(output: Path) -> None:
     """From the published weights, since training may have rounded or quantized its copy."""
-    nn.merge_lora(models.load(output)).save(output / "merged")
+    nn.merge_lora(models.load(output)).save(output / _MERGED)

@@ -93,8 +93,9 @@ def _read_text(path: Path) -> str:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
+        form = "UTF-8 (in Excel, 'CSV UTF-8')" if path.suffix.lower() == ".csv" else "UTF-8"
         raise ValueError(
-            f"'{path}', line {line}: it is not UTF-8; save the file as UTF-8"
+            f"'{path}', line {line}: it is not UTF-8; save the file as {form}"
         ) from None
     if (place := text.find("\0")) >= 0:
         line = text.count("\n", 0, place) + 1

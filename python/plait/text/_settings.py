@@ -31,7 +31,7 @@ class Settings:
     alpha: float | None = _setting(None, float, "the adapters' scale; by default twice the rank")
     targets: tuple[str, ...] | None = _setting(
         None,
-        lambda text: tuple(text.split(",")),
+        lambda text: tuple(text.replace(",", " ").split()),
         "layers to adapt, as in q_proj,v_proj; by default all",
     )
     length: int | None = _setting(None, int, "tokens in a row; by default what the samples need")

@@ -20,8 +20,9 @@ import numpy as np
 
 from plait import models
 from plait._json_files import read_object
-from plait.models._hub import COMPANION_FILES
+from plait.models._hub import COMPANION_FILES, locate_base
 from plait.models._language_model import stop_tokens_in
+from plait.nn._lora_files import CONFIG_FILE
 from plait.text._chat_template import ChatTemplate
 from plait.text._extra import require
 from plait.text._packing import Sample
@@ -52,14 +53,18 @@ class Tokenizer:
     """A model's tokenizer and chat template. Text that looks like a special token stays text.
 
     Args:
-        model: A name on Hugging Face, or a folder with a `tokenizer.json`.
+        model: A name on Hugging Face, or a folder with a `tokenizer.json`. An adapter that has
+            none uses its base's.
         raw: Leaves the chat template out, so that messages are joined as they are.
     """
 
     def __init__(self, model: str | os.PathLike[str], *, raw: bool = False) -> None:
-        self._folder = folder = models.locate(model)
+        folder = models.locate(model)
+        if (folder / CONFIG_FILE).exists() and not (folder / "tokenizer.json").exists():
+            model, folder = locate_base(folder)
         if not (folder / "tokenizer.json").exists():
             raise FileNotFoundError(f"'{model}' has no tokenizer.json")
+        self._folder = folder
         self._load(folder / "tokenizer.json")
         config = _read_json(folder / "special_tokens_map.json")
         config |= _read_json(folder / "tokenizer_config.json")
@@ -131,8 +136,7 @@ class Tokenizer:
         self, messages: Sequence[Message], tools: list[Any] | None = None
     ) -> list[int]:
         """The ids that ask the model for the assistant's next message."""
-        text = self._render(messages, tools, is_prompt=True)
-        return self._encode(text, adds_start=not self.has_template)
+        return self._encode(self._prompt(messages, tools), adds_start=not self.has_template)
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text, without special tokens."""
@@ -157,8 +161,7 @@ class Tokenizer:
         for index in reversed(range(1, len(messages))):
             if not is_answer(messages[index]):
                 continue
-            turn = self._render(messages[: index + 1], tools, is_prompt=False)
-            start = _common_length(turn, self._render(messages[:index], tools, is_prompt=True))
+            turn, start = self._turn(messages[: index + 1], tools)
             # What follows the end-of-turn token is never generated.
             last = self._last_alias.search(turn, start)
             if not texts or not texts[-1][0].startswith(turn):
@@ -196,6 +199,45 @@ class Tokenizer:
             is_target[start:end] = True
         length = max(end for _, end in bounds)
         return Sample(np.array(ids[:length], np.int32), is_target[:length])
+
+    def _prompt(self, messages: Sequence[Message], tools: Any) -> str:
+        """Raises if the template leaves out a message or the tools, as most do without a word."""
+        text = self._render(messages, tools, is_prompt=True)
+        for index, message in enumerate(messages):
+            content = message.get("content")
+            # A template may shorten an earlier answer to nothing, and respell any message.
+            if message["role"] == "assistant" or not isinstance(content, str) or content in text:
+                continue
+            other = [
+                *messages[:index],
+                message | {"content": f"?{content}?"},
+                *messages[index + 1 :],
+            ]
+            if self._render(other, tools, is_prompt=True) == text:
+                raise ValueError(
+                    f"the model's chat template would leave out message {index + 1}, whose role "
+                    f"is {message['role']!r}"
+                )
+        if tools and self._render(messages, None, is_prompt=True) == text:
+            raise ValueError("it has tools, which the model's chat template would leave out")
+        return text
+
+    def _turn(self, messages: Sequence[Message], tools: Any) -> tuple[str, int]:
+        """The text up to the end of the last message, and where the model starts to write it."""
+        prompt = self._prompt(messages[:-1], tools)
+        turn = self._render(messages, tools, is_prompt=False)
+        if (start := _common_length(turn, prompt)) == len(prompt):
+            return turn, start
+        history = self._render(messages[:-1], tools, is_prompt=False)
+        history = history[: _common_length(history, prompt)]
+        # The answer's presence can change the text before it: Mistral's template then drops the
+        # system message. So the answer is what follows the longest end that the two share.
+        for cut in range(start, len(history)):
+            end = history[cut:]
+            if (place := turn.find(end, max(start - len(end) + 1, 0))) >= 0:
+                turn = history + turn[place + len(end) :]
+                break
+        return turn, _common_length(turn, prompt)
 
     def _render(self, messages: Sequence[Message], tools: Any, *, is_prompt: bool) -> str:
         """The text to encode, in which the template's special tokens are aliases."""
