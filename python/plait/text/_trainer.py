@@ -68,6 +68,7 @@ class Trainer:
         self._epoch_steps = math.ceil(len(corpus.training) / self.batch_size)
         self.steps = self._epoch_steps * settings.epochs
         self.history = History()
+        self._is_resumed = False
         # One row already keeps a CPU busy.
         is_cpu = self._device == plait.Device("cpu")
         self._rows_in_pass = 1 if is_cpu else math.ceil(self.batch_size / kv.num_workers)
@@ -109,12 +110,12 @@ class Trainer:
         self._rows_in_pass = min(self._rows_in_pass, saved["rows_in_pass"])
         losses = saved["losses"].tolist()
         self.history = History(losses, list(saved["validation_losses"]), *saved["totals"])
+        self._is_resumed = True
 
     def run(self, checkpoint: Path, identity: dict[str, Any], progress: Progress) -> None:
         history = self.history
-        if not history.losses:
-            if not history.validation_losses:
-                self._validate("Before training", progress)
+        if not self._is_resumed:
+            self._validate("Before training", progress)
             self.save(checkpoint, identity)
         saved_at = time.monotonic()
         progress.start(len(history.losses), self.steps)
