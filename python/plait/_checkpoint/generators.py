@@ -12,10 +12,14 @@ import numpy as np
 from plait._checkpoint.structure import MISFITS
 from plait._generator import Generator, state_as_tensor
 
-GENERATOR_TYPES = (random.Random, np.random.Generator, np.random.RandomState, Generator)
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 # NumPy reads its generators' buffers at these places, and checks neither. Each has its highest.
 _POSITIONS = {"pos": 624, "buffer_pos": 4}
+
+
+def generator_types() -> tuple[type, ...]:
+    # `np.random` loads OpenSSL, which importing Plait should not.
+    return random.Random, np.random.Generator, np.random.RandomState, Generator
 
 
 def state_of(generator: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from plait import _C
 from plait._C import Tensor
-from plait._checkpoint.generators import GENERATOR_TYPES, set_state, state_of
+from plait._checkpoint.generators import generator_types, set_state, state_of
 from plait._checkpoint.members import describe, describe_dict
 from plait._checkpoint.structure import MISFITS, flatten, unflatten
 from plait.optim._containers import map_tensors
@@ -98,6 +98,6 @@ def in_place(name: str, value: Any, taken: set[Place]) -> _C.Stateful | None:
         stateful = as_stateful(name, lambda: value, restore)
         describe_dict(stateful, value)
         return stateful
-    if isinstance(value, GENERATOR_TYPES):
+    if isinstance(value, generator_types()):
         return as_stateful(name, lambda: state_of(value), functools.partial(set_state, value))
     return None

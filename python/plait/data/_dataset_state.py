@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait._checkpoint.generators import GENERATOR_TYPES, set_state, state_of, with_state
+from plait._checkpoint.generators import generator_types, set_state, state_of, with_state
 
 _MOST_OBJECTS = 2000
 _MOST_ITEMS = 32
@@ -197,7 +197,7 @@ class DatasetState:
         return restore
 
     def _is_generator(self, value: object) -> bool:
-        return type(value) in GENERATOR_TYPES and id(value) not in self._globals
+        return type(value) in generator_types() and id(value) not in self._globals
 
     def _visit(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
         """Watches what `value` holds directly, and yields the objects to visit next."""

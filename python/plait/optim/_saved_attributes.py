@@ -16,7 +16,7 @@ import numpy as np
 
 from plait._C import Tensor, load_into, place_of, values_of
 from plait._C import optim as native
-from plait._checkpoint.generators import GENERATOR_TYPES, set_state, state_of, with_state
+from plait._checkpoint.generators import generator_types, set_state, state_of, with_state
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": collections.deque}
 
@@ -62,7 +62,7 @@ def encode(optimizer: Any, parameters: Sequence[Tensor], state: Mapping[Any, Any
             return "plain", value
         if value is None or type(value) in (bool, int, float, str):
             return "plain", value
-        if type(value) in GENERATOR_TYPES:
+        if type(value) in generator_types():
             return "generator", state_of(value)
         if _is_optimizer(value):
             return "optimizer", value.state_dict()
