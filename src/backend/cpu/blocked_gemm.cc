@@ -105,7 +105,9 @@ struct Plan {
     const double left =
         rows * words / kPanelWidth * passes * (packs_left ? kPackingCycles : kReadingCycles);
     const double results = rows * panels * (parts[kDepth] > 1 ? 20 : 4);
-    const double crossing = parts[kColumns] > 1 && !packs_left ? rows * (words / kPanelWidth + panels) * kCrossingCycles : 0;
+    const double crossing = parts[kColumns] > 1 && !packs_left
+                                ? rows * (words / kPanelWidth + panels) * kCrossingCycles
+                                : 0;
     return products + left + crossing + panels * words * kPackingCycles + results;
   }
 

@@ -27,7 +27,7 @@
 #define PLAIT_UNARY(T) (T)
 #define PLAIT_BINARY(T) (T, T)
 #define PLAIT_BY_LANES(name, d, x) \
-  map_lanes(d, [](auto... lane) { return std::name(lane...); }, x...)
+  map_lanes(d, [](auto... lane) { return std::name(lane...); }, (x)...)
 
 // SLEEF's header declares a width only if the whole file is compiled for it. Its results overflow a
 // millionth too early, so infinities are computed again.

@@ -36,7 +36,7 @@ struct Sweep {
 /// How a patch holds one axis, for up to `targets` targets. That is one band of neighbouring source
 /// pixels, or a band for each tap where a large stride or dilation makes that shorter.
 struct PatchAxis {
-  PatchAxis(const Sweep& sweep, std::int64_t targets);
+  PatchAxis(const Sweep& swept, std::int64_t most_targets);
 
   [[nodiscard]] std::int64_t slots() const { return std::ssize(band_offsets) * band_length; }
 
@@ -82,7 +82,7 @@ struct PixelBlock {
 /// The targets of two sweeps, cut into blocks of about `pixels` pixels.
 class PixelBlocks {
  public:
-  PixelBlocks(std::int64_t batch, const Sweep& row_sweep, const Sweep& column_sweep,
+  PixelBlocks(std::int64_t image_count, const Sweep& row_sweep, const Sweep& column_sweep,
               std::int64_t pixels);
 
   [[nodiscard]] std::int64_t count() const;

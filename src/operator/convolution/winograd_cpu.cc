@@ -114,9 +114,9 @@ class Squares {
         squares_[index][i] = is_inside ? target + (i / 2 * columns.output + i % 2) * out_bytes
                                        : static_cast<void*>(outside_.data());
       }
-      if ((corner.column += 2) < columns.output) continue;
-      corner.column = 0;
-      if ((corner.row += 2) >= rows.output) corner = {corner.image + 1, 0, 0};
+      corner.column += 2;
+      if (corner.column >= columns.output) corner = {corner.image, corner.row + 2, 0};
+      if (corner.row >= rows.output) corner = {corner.image + 1, 0, 0};
     }
     count_ = range.size();
   }
