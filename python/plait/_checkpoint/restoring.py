@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -72,15 +71,35 @@ def _place(x: Any) -> Place | None:
     return (id(x), _CONTAINER) if isinstance(x, list | MutableMapping) else None
 
 
-def _merged(old: Any, new: Any, taken: ChainMap[Place, Any], owner: object) -> Any:
+class _Claims:
+    """The places that are taken while one dict is restored. `taken` is as in `stateful_for`."""
+
+    def __init__(self, taken: Mapping[Place, Any], owner: object) -> None:
+        self._taken, self._owner = taken, owner
+        self.own: dict[Place, Any] = {}
+
+    def is_free(self, place: Place) -> bool:
+        # Undoing a failed load restores the dict a second time, into the places it took before.
+        return place not in self.own and self._taken.get(place, self._owner) is self._owner
+
+    def is_loaded(self, place: Place) -> bool:
+        """True if this dict or another one has been loaded into the place."""
+        return place in self.own or not (self.is_free(place) or self._taken[place] is None)
+
+    def claim(self, place: Place) -> None:
+        if self.is_free(place):
+            self.own[place] = self._owner
+
+
+def _merged(old: Any, new: Any, claims: _Claims) -> Any:
     """Returns `new`, reusing the containers, devices and, where they fit, the tensors of `old`.
 
-    A tensor or container whose place is `taken` stays shared if it has been loaded with the same
+    A tensor or container whose place is taken stays shared if it has been loaded with the same
     values. Otherwise it is replaced instead of overwritten.
     """
     place = _place(old)
-    is_free = place is not None and place not in taken
-    if place is not None and taken.get(place) is not None and _holds(old, new):
+    is_free = place is not None and claims.is_free(place)
+    if place is not None and claims.is_loaded(place) and _holds(old, new):
         return old
     if isinstance(old, Tensor) and isinstance(new, Tensor):
         fits = (old.shape, old.dtype) == (new.shape, new.dtype) and old.is_leaf
@@ -88,7 +107,7 @@ def _merged(old: Any, new: Any, taken: ChainMap[Place, Any], owner: object) -> A
             return _C.values_of(new).to(old.device)
         _C.load_into(old.detach(), new)
     elif isinstance(old, Mapping) and isinstance(new, Mapping):
-        items = {key: _merged(old.get(key), item, taken, owner) for key, item in new.items()}
+        items = {key: _merged(old.get(key), item, claims) for key, item in new.items()}
         if not is_free or not isinstance(old, MutableMapping):
             return items
         old.clear()
@@ -96,7 +115,7 @@ def _merged(old: Any, new: Any, taken: ChainMap[Place, Any], owner: object) -> A
             old[key] = item
     elif isinstance(old, list | tuple) and type(new) in (list, tuple):
         if not is_plain_row(new):
-            shared = [_merged(*pair, taken, owner) for pair in zip(old, new, strict=False)]
+            shared = [_merged(*pair, claims) for pair in zip(old, new, strict=False)]
             new = type(new)([*shared, *read_now(new[len(old) :])])
         # A named tuple was saved as a plain tuple.
         if hasattr(old, "_make") and type(new) is tuple and len(old) == len(new):
@@ -107,7 +126,7 @@ def _merged(old: Any, new: Any, taken: ChainMap[Place, Any], owner: object) -> A
     else:
         return read_now(new)
     assert place is not None
-    taken.setdefault(place, owner)
+    claims.claim(place)
     return old
 
 
@@ -117,11 +136,9 @@ def _restore_dict(target: MutableMapping[Any, Any], items: Any, taken: dict[Plac
     for parameter, saved in _pairs(target, items):
         if getattr(saved, "shape", None) != parameter.shape:
             raise ValueError(f"nothing of its shape was saved for a parameter of {parameter.shape}")
-    # Undoing a failed load restores this dict a second time, into the places that it took before.
-    others = {place: owner for place, owner in taken.items() if owner is not target}
-    own: dict[Place, Any] = {}
-    _merged(target, items, ChainMap(own, others), target)
-    taken.update(own)
+    claims = _Claims(taken, target)
+    _merged(target, items, claims)
+    taken.update(claims.own)
 
 
 def stateful_for(name: str, value: Any, taken: dict[Place, Any]) -> _C.Stateful | None:
