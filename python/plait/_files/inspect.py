@@ -125,9 +125,11 @@ def _checkpoint(path: Path) -> Iterator[str]:
 
 def _onnx_model(path: Path, shapes: dict[str, Any]) -> Iterator[str]:
     """Yields the file's own metadata first, which is useful even if the import then fails."""
-    load = plait.onnx.load  # If onnx is missing, this raises and says how to install it.
+    _ = plait.onnx.load  # If onnx is missing, this raises and says how to install it.
     import onnx
     from google.protobuf.message import DecodeError
+
+    from plait.onnx._import.model import Model
 
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -138,5 +140,5 @@ def _onnx_model(path: Path, shapes: dict[str, Any]) -> Iterator[str]:
     yield f"Producer: {producer}. Opsets: {opsets}."
     counts = Counter(node.op_type for node in model.graph.node).most_common()
     yield "Operators: " + ", ".join(f"{name} {count}" for name, count in counts)
-    del model
-    yield load(path, shapes=shapes).summary()
+    source = Model(path, model)
+    yield source.build(source.declared_inputs(shapes, {})).summary()

@@ -30,14 +30,18 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class Model:
-    """A model that has been read and surveyed. Graphs are built from it."""
+    """A model that has been read and surveyed. Graphs are built from it.
 
-    def __init__(self, source: Source) -> None:
+    If `source` is a path whose file the caller has parsed already, `parsed` is the result.
+    """
+
+    def __init__(self, source: Source, parsed: onnx.ModelProto | None = None) -> None:
         if isinstance(source, onnx.ModelProto):
             self._path, self.proto, self._title = None, source, "the model"
         else:
             self._path = Path(source)
-            self.proto, self._title = read_model(self._path), str(self._path)
+            self.proto = read_model(self._path) if parsed is None else parsed
+            self._title = str(self._path)
         if not self.proto.graph.output or not self.proto.opset_import:
             reason = "it lacks outputs or an opset, so it is truncated or not an ONNX model"
             raise ModelError(self._title, [reason])

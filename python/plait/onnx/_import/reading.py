@@ -56,11 +56,16 @@ class TensorReader:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._claimed: Counter[Path] = Counter()
+        # By id, the tensors whose own data fits their shape. Protobuf copies the data to measure
+        # it, so that is done only once.
+        self._measured: dict[int, TensorProto] = {}
 
     def check(self, tensor: TensorProto) -> None:
         """Call it once for each tensor. It reads no external data."""
         file = self.locate(tensor)
-        if file is not None:
+        if file is None:
+            self._measured[id(tensor)] = tensor
+        else:
             self._claimed[file[0]] += _byte_count(tensor)
             if self._claimed[file[0]] > file[0].stat().st_size:
                 raise Refusal("the tensors in its file add up to more than the file holds")
@@ -79,6 +84,8 @@ class TensorReader:
 
     def locate(self, tensor: TensorProto) -> tuple[Path, int] | None:
         """The file and offset of external data. Refuses a tensor whose data does not fit it."""
+        if id(tensor) in self._measured:
+            return None
         dtype_of(tensor.data_type)
         shape = tuple(tensor.dims)
         if len(shape) > 64 or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 59:
