@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <system_error>
 #include <vector>
 
 #include "core/fail.h"
@@ -30,9 +31,10 @@ class GzipFile {
     if (!file_) fail_system_call("open the file");
   }
 
-  /// The next `most` bytes, or all that are left.
-  Bytes read(std::size_t most) {
+  /// The next `most` bytes, or all that are left. Up to `likely` bytes are read with no regrowth.
+  Bytes read(std::size_t most, std::size_t likely = 0) {
     Bytes bytes;
+    bytes.reserve(std::min(most, likely));
     engine::wait_until([&] {
       const std::size_t start = bytes.size();
       const std::size_t wanted = std::min(most - start, kChunkBytes);
@@ -83,6 +85,15 @@ Shape read_shape(GzipFile& file) {
   return shape;
 }
 
+/// A generous guess at the file's unpacked size. A damaged header may claim any size.
+std::size_t likely_bytes(const std::filesystem::path& path) {
+  constexpr std::size_t kGoodCompression = 8;
+  constexpr std::size_t kLargestGuess = std::size_t{1} << 30;
+  std::error_code unknown;
+  const std::size_t size = std::filesystem::file_size(path, unknown);
+  return unknown ? 0 : std::min(kGoodCompression * size, kLargestGuess);
+}
+
 }  // namespace
 
 Tensor read_idx(const std::filesystem::path& path) {
@@ -91,7 +102,7 @@ Tensor read_idx(const std::filesystem::path& path) {
     const Shape shape = read_shape(file);
     const auto count = static_cast<std::size_t>(shape.numel().value());
     // Asking for one byte more takes zlib to the end of the stream, where its checksum is.
-    const Bytes values = file.read(count + 1);
+    const Bytes values = file.read(count + 1, likely_bytes(path));
     if (values.size() < count) {
       fail(ErrorKind::kValue, "the file is truncated: it holds {} of the {} values of shape {}",
            values.size(), count, shape);
