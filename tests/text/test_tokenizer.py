@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 
 from plait.text import Record, Tokenizer, complete
@@ -129,3 +131,75 @@ def test_what_a_template_would_leave_out_is_refused(tmp_path):
         tokenizer.encode_prompt(messages[:2])
     with pytest.raises(ValueError, match="it has tools"):
         tokenizer.samples(Record(1, messages=messages[1:], tools=[{"name": "add"}]))
+
+
+def with_content(expression, opening=""):
+    return opening + TEMPLATE.replace("m.content", f"({expression})")
+
+
+COUNTING = "{% set seen = namespace(count=0) %}" + TEMPLATE.replace(
+    "in messages %}", "in messages %}{% set seen.count = seen.count + 1 %}"
+)
+APPENDING = {
+    "verbatim": TEMPLATE,
+    "trimmed": with_content("m.content | trim"),
+    "numbered": with_content("loop.index ~ messages[loop.index0].content"),
+    "first apart": "{{ messages[0].content }}{% set messages = messages[1:] %}" + TEMPLATE,
+    "with state": COUNTING.replace("m.content", "(seen.count ~ m.content)"),
+    "unreached look ahead": with_content("loop.last if m.role == 'tool' else m.content"),
+}
+# Most differ only in the middle of the conversation, which its two ends do not show.
+OTHERS = {
+    "last": with_content("m.content ~ ('!' if loop.last and loop.index == 8 else '')"),
+    "length": with_content("m.content ~ ('!' if messages | length == 8 else '')"),
+    "from the end": with_content("m.content ~ ('!' if messages[-1].content[0] == '7' else '')"),
+    "next": with_content("m.content ~ ('!' if messages[loop.index] is defined else '')"),
+    "fixed index": with_content("m.content", "{{ messages[9] is defined }}"),
+    "slice": with_content("m.content", "{{ 'long' if messages[9:] }}"),
+    "type test": with_content("m.content", "{{ messages is sequence and messages | count == 8 }}"),
+    "flag": with_content("m.content ~ ('!' if add_generation_prompt and loop.index == 7 else '')"),
+    "closing with state": COUNTING + "{{ '!' if seen.count == 8 }}",
+    "closing always": TEMPLATE + "{{ eos_token }}",
+    "other prompt": TEMPLATE.replace("assistant\n", "assistant\n<think>"),
+    "break": TEMPLATE.replace(
+        "{% endfor", "{% if loop.index > 99 %}{% break %}{% endif %}{% endfor"
+    ),
+    "nested": "{% if true %}" + TEMPLATE + "{% endif %}",
+}
+
+
+def long_chat(turns):
+    return chat(*(f"{i} <|end|> " if i % 3 else f"{i} word" for i in range(2 * turns)))
+
+
+@pytest.mark.parametrize("template", (APPENDING | OTHERS).values(), ids=APPENDING | OTHERS)
+def test_each_answer_is_learnt_as_if_the_conversation_ended_with_it(tmp_path, template):
+    tokenizer, messages = Tokenizer(write_tokenizer(tmp_path, template)), long_chat(7)
+
+    def lessons(messages):
+        return {
+            sample.ids[: place + 1].tobytes()
+            for sample in tokenizer.samples(Record(1, messages=messages))
+            for place in sample.is_target.nonzero()[0]
+        }
+
+    unlearnt = [message | {"weight": 0} for message in messages]
+    alone = {each for i in range(1, 14, 2) for each in lessons([*unlearnt[:i], messages[i]])}
+    assert lessons(messages) == alone
+
+
+@pytest.mark.parametrize("template", APPENDING.values(), ids=APPENDING)
+def test_a_template_that_only_appends_is_not_rendered_for_each_answer(tmp_path, template):
+    tokenizer = Tokenizer(write_tokenizer(tmp_path, template))
+    with mock.patch.object(tokenizer._template, "render", wraps=tokenizer._template.render) as spy:
+        tokenizer.samples(Record(1, messages=long_chat(30)))
+    assert spy.call_count < 10
+
+
+@pytest.mark.parametrize("content", ["m.content", "m.content | trim"])
+def test_a_message_left_out_of_a_long_conversation_is_refused(tmp_path, content):
+    template = with_content(f"'' if loop.index == 7 else {content}")
+    messages = long_chat(7)
+    messages[10]["content"] = messages[6]["content"]
+    with pytest.raises(ValueError, match="leave out message 7"):
+        Tokenizer(write_tokenizer(tmp_path, template)).samples(Record(1, messages=messages))

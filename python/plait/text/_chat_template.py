@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from typing import Any, NoReturn
 
+from plait.text._appending import Pieces, instrumented, render_pieces
 from plait.text._extra import require
 
 # transformers' own tags, which only mark the answers.
@@ -32,12 +34,23 @@ class ChatTemplate:
         )
         environment.filters["tojson"] = _to_json
         source = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if 1"), source)
+        self._source, self._globals = source, {"raise_exception": _refuse, **special_tokens}
         try:
-            self._template = environment.from_string(
-                source, globals={"raise_exception": _refuse, **special_tokens}
-            )
+            self._template = environment.from_string(source, globals=self._globals)
         except jinja.TemplateSyntaxError as error:
             raise ValueError(f"the chat template, line {error.lineno}: {error}") from None
+
+    @functools.cached_property
+    def _instrumented(self) -> Any:
+        environment = self._template.environment
+        tree = instrumented(environment, self._source, self._globals)
+        return None if tree is None else environment.from_string(tree, globals=self._globals)
+
+    def pieces(self, messages: list[Any], tools: list[Any] | None) -> Pieces | None:
+        """The text by message, or None if later messages may change the text of earlier ones."""
+        if self._instrumented is None:
+            return None
+        return render_pieces(self._instrumented, messages, tools)
 
     def render(self, messages: list[Any], tools: list[Any] | None, *, is_prompt: bool) -> str:
         """A prompt ends with the opening of the assistant's turn."""

@@ -9,12 +9,13 @@ replaced by their aliases.
 from __future__ import annotations
 
 import bisect
+import itertools
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,12 @@ from plait.text._chat_template import ChatTemplate
 from plait.text._extra import require
 from plait.text._packing import Sample
 from plait.text._records import Message, Record, is_answer
+
+# With fewer answers, it is quicker to render the conversation again for each.
+_MANY_ANSWERS = 4
+# Digits survive a template's changes of case and its escaping.
+_TAG = "?7310586294{}?"
+_ANY_TAG = re.compile(r"\?7310586294(\d+)\?")
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -49,6 +56,20 @@ def _common_length(first: Sequence[Any], second: Sequence[Any]) -> int:
         return len(second)
     differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, len(first))
+
+
+def _must_be_shown(message: Message) -> bool:
+    """A template may shorten an earlier answer to nothing."""
+    return message["role"] != "assistant" and isinstance(message.get("content"), str)
+
+
+def _tagged(messages: Sequence[Message], indices: Iterable[int]) -> list[Message]:
+    """Marks these messages, so that they can be found in a text however they are respelled."""
+    tagged = list(messages)
+    for index in indices:
+        content = f"{_TAG.format(index)}{messages[index]['content']}?"
+        tagged[index] = messages[index] | {"content": content}
+    return tagged
 
 
 class Tokenizer:
@@ -139,7 +160,8 @@ class Tokenizer:
         self, messages: Sequence[Message], tools: list[Any] | None = None
     ) -> list[int]:
         """The ids that ask the model for the assistant's next message."""
-        return self._encode(self._prompt(messages, tools), adds_start=not self.has_template)
+        text = self._prompt(self._hide(list(messages)), self._hide(tools))
+        return self._encode(text, adds_start=not self.has_template)
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text, without special tokens."""
@@ -160,16 +182,20 @@ class Tokenizer:
         takes_calls = self._template is not None and self._template.takes_tool_calls
         if not takes_calls and any(each.get("tool_calls") for each in messages):
             raise ValueError("it has tool calls, which the model's chat template would leave out")
+        answers = [index for index in range(1, len(messages)) if is_answer(messages[index])]
+        messages, tools = self._hide(messages), self._hide(tools)
         texts: list[tuple[str, list[tuple[int, int]]]] = []
-        for index in reversed(range(1, len(messages))):
-            if not is_answer(messages[index]):
+        known: dict[int, tuple[int, int]] = {}
+        for index in reversed(answers):
+            if index in known and len(texts) == 1:
+                texts[0][1].append(known[index])
                 continue
             turn, start = self._turn(messages[: index + 1], tools)
-            # What follows the end-of-turn token is never generated.
-            last = self._last_alias.search(turn, start)
+            if not texts and len(answers) >= _MANY_ANSWERS:
+                known = self._spans_within(turn, messages[: index + 1], tools, answers)
             if not texts or not texts[-1][0].startswith(turn):
                 texts.append((turn, []))
-            texts[-1][1].append((start, last.end(1) if last else len(turn)))
+            texts[-1][1].append(self._span(turn, start, len(turn)))
         return [self._sample(text, spans) for text, spans in reversed(texts)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -189,6 +215,37 @@ class Tokenizer:
 
     def _ended(self, ids: list[int]) -> list[int]:
         return ids if ids[-1:] == self._ends[:1] else ids + self._ends[:1]
+
+    def _span(self, text: str, start: int, end: int) -> tuple[int, int]:
+        """What follows the end-of-turn token is never generated."""
+        last = self._last_alias.search(text, start, end)
+        return start, last.end(1) if last else end
+
+    def _spans_within(
+        self, text: str, messages: Sequence[Message], tools: Any, answers: list[int]
+    ) -> dict[int, tuple[int, int]]:
+        """The spans of the answers for which `_turn` would give a prefix of `text`, and not raise.
+
+        It takes two renderings, where `_turn` takes as many for each answer.
+        """
+        if self._template is None or not (pieces := self._template.pieces(list(messages), tools)):
+            return {}
+        opening, prompt, *turns = map(self._aliased, [pieces.opening, pieces.prompt, *pieces.turns])
+        answers = [index for index in answers if index >= pieces.shortest]
+        if not answers or opening + "".join(turns) != text:
+            return {}
+        # The first of these answers is left to `_turn`, which checks the messages before it.
+        wanted = [i for i in range(answers[0], len(messages)) if _must_be_shown(messages[i])]
+        if unseen := [i for i in wanted if messages[i]["content"] not in pieces.turns[i]]:
+            probe = self._template.pieces(_tagged(messages, unseen), tools)
+            if not probe or not all(_TAG.format(i) in probe.turns[i] for i in unseen):
+                return {}
+        starts = list(itertools.accumulate(map(len, turns), initial=len(opening)))
+        return {
+            index: self._span(text, starts[index] + len(prompt), starts[index + 1])
+            for index in answers[1:]
+            if turns[index].startswith(prompt)
+        }
 
     def _sample(self, text: str, spans: list[tuple[int, int]]) -> Sample:
         is_plain = not self.has_template
@@ -221,10 +278,10 @@ class Tokenizer:
     def _prompt(self, messages: Sequence[Message], tools: Any) -> str:
         """Raises if the template leaves out a message or the tools, as most do silently."""
         text = self._render(messages, tools, is_prompt=True)
-        for index, message in enumerate(messages):
-            content = message.get("content")
-            # A template may shorten an earlier answer to nothing, and respell any message.
-            if message["role"] == "assistant" or not isinstance(content, str) or content in text:
+        for index in self._maybe_left_out(messages, tools, text):
+            message, content = messages[index], messages[index]["content"]
+            # A template may respell any message.
+            if self._unhide(content) in text:
                 continue
             other = [
                 *messages[:index],
@@ -239,6 +296,26 @@ class Tokenizer:
         if tools and self._render(messages, None, is_prompt=True) == text:
             raise ValueError("it has tools, which the model's chat template would leave out")
         return text
+
+    def _maybe_left_out(self, messages: Sequence[Message], tools: Any, prompt: str) -> list[int]:
+        """Rules out most messages with one pass over the prompt, and at most one rendering."""
+        place = 0
+        unseen: list[int] = []
+        for index, message in enumerate(messages):
+            if not _must_be_shown(message):
+                continue
+            if not unseen:
+                place = prompt.find(self._unhide(message["content"]), place)
+            if place < 0:
+                unseen.append(index)
+        if len(unseen) < 2:
+            return unseen
+        try:
+            probe = self._render(_tagged(messages, unseen), tools, is_prompt=True)
+        except ValueError:  # The template may insist on the form of a message.
+            return unseen
+        seen = set(_ANY_TAG.findall(probe))
+        return [index for index in unseen if str(index) not in seen]
 
     def _turn(self, messages: Sequence[Message], tools: Any) -> tuple[str, int]:
         """The text up to the end of the last message, and where the model starts to write it."""
@@ -258,15 +335,24 @@ class Tokenizer:
         return turn, _common_length(turn, prompt)
 
     def _render(self, messages: Sequence[Message], tools: Any, *, is_prompt: bool) -> str:
-        """The text to encode, in which the template's special tokens are aliases."""
+        """The text to encode, in which the template's special tokens are aliases.
+
+        The messages and the tools have been through `_hide`.
+        """
         if self._template is None:
             system = "".join(f"{m['content']}\n\n" for m in messages if m["role"] == "system")
             return system + "".join(m["content"] for m in messages if m["role"] != "system")
-        text = self._template.render(self._hide(messages), self._hide(tools), is_prompt=is_prompt)
-        text = self._spelling.sub(lambda match: self._aliases[match[0]], text)
+        return self._aliased(self._template.render(list(messages), tools, is_prompt=is_prompt))
+
+    def _aliased(self, rendered: str) -> str:
+        return self._unhide(self._spelling.sub(lambda match: self._aliases[match[0]], rendered))
+
+    def _unhide(self, text: str) -> str:
         return self._any_hidden.sub(lambda match: self._shown[match[0]], text)
 
     def _hide(self, value: Any) -> Any:
+        if self._template is None:
+            return value
         if isinstance(value, str):
             return self._spelling.sub(lambda match: self._hidden[match[0]], value)
         if isinstance(value, dict):
