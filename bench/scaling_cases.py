@@ -163,6 +163,23 @@ def state_dicts(count: int) -> Work:
     return lambda: [each.load_state_dict(each.state_dict()) for each in objects]
 
 
+class Custom(optim.Optimizer):
+    def __init__(self, params: Iterable[Tensor]) -> None:
+        super().__init__(params, {"lr": 0.1})
+
+
+@case(200, AdamW=optim.AdamW, custom=Custom)
+def add_param_groups(make: Callable[[list[Tensor]], optim.Optimizer], count: int) -> Work:
+    first, *others = layers(count).parameters()
+    optimizer = make([first])
+
+    def work() -> None:
+        for parameter in others:
+            optimizer.add_param_group({"params": parameter})
+
+    return work
+
+
 @case(1000)
 def index_a_module_list(count: int) -> Work:
     modules = nn.ModuleList(nn.Identity() for _ in range(count))
@@ -399,9 +416,10 @@ def read_text(write: Callable[[int], Path], size: int) -> Work:
     return lambda: plait.text.read_records(path)
 
 
-@case(10)
-def encode_a_conversation(turns: int) -> Work:
-    tokenizer = plait.text.Tokenizer(LANGUAGE["write_tokenizer"](Path()))
+@case(10, verbatim="m.content", trimmed="m.content | trim")
+def encode_a_conversation(content: str, turns: int) -> Work:
+    template = LANGUAGE["TEMPLATE"].replace("m.content", f"({content})")
+    tokenizer = plait.text.Tokenizer(LANGUAGE["write_tokenizer"](Path(), template))
     messages = LANGUAGE["chat"](*(f"{i} {'some words ' * 20}" for i in range(2 * turns)))
     return lambda: tokenizer.samples(plait.text.Record(1, messages=messages))
 

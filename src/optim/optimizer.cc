@@ -31,11 +31,11 @@ void check_parameter(const Tensor& parameter, std::size_t number) {
   }
 }
 
-void append_checked(const Rule& rule, const TensorList& params, TensorList& all) {
+/// `number` is the first one's position among all the optimizer's parameters.
+void check_parameters(const Rule& rule, const TensorList& params, std::size_t number) {
   for (const Tensor& parameter : params) {
-    check_parameter(parameter, all.size());
+    check_parameter(parameter, number++);
     if (rule.check_parameter != nullptr) rule.check_parameter(parameter);
-    all.push_back(parameter);
   }
 }
 
@@ -73,6 +73,36 @@ void check_distinct(const TensorList& parameters) {
   }
 }
 
+/// `may_overlap`, after a quicker test of the whole storages.
+bool may_clash(const Tensor& a, const Tensor& b) {
+  const Storage& first = *a.impl().storage;
+  const Storage& second = *b.impl().storage;
+  if (&first != &second) {
+    const auto first_start = reinterpret_cast<std::int64_t>(first.data());
+    const auto second_start = reinterpret_cast<std::int64_t>(second.data());
+    if (first_start == 0 || second_start == 0) return false;
+    if (first_start + first.bytes() <= second_start) return false;
+    if (second_start + second.bytes() <= first_start) return false;
+  }
+  return &a.impl() == &b.impl() || may_overlap(a, b);
+}
+
+/// False if it is certain that `check_distinct` would accept `added` beside the groups' parameters.
+/// A parameter's memory can be replaced at any time, so no index of the addresses can be kept.
+bool may_clash(const std::deque<ParamGroup>& groups, const TensorList& added) {
+  // With more than this, sorting all the parameters is quicker than comparing pairs.
+  constexpr std::size_t kMostCompared = 32;
+  if (added.size() > kMostCompared) return true;
+  for (auto parameter = added.begin(); parameter != added.end(); ++parameter) {
+    const auto clashes = [&](const Tensor& earlier) { return may_clash(earlier, *parameter); };
+    if (std::any_of(added.begin(), parameter, clashes)) return true;
+    for (const ParamGroup& group : groups) {
+      if (std::ranges::any_of(group.params(), clashes)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const Rule& rule, const std::vector<GroupOptions>& groups,
@@ -88,7 +118,10 @@ Optimizer::Optimizer(const Rule& rule, const std::vector<GroupOptions>& groups,
   // Not through `add_param_group`, which looks at all the earlier groups each time.
   naming_errors(rule.name, [&] {
     TensorList all;
-    for (const GroupOptions& group : groups) append_checked(rule, group.params, all);
+    for (const GroupOptions& group : groups) {
+      check_parameters(rule, group.params, all.size());
+      all.insert(all.end(), group.params.begin(), group.params.end());
+    }
     check_distinct(all);
     for (const GroupOptions& group : groups)
       groups_.emplace_back(rule, group.params, with_defaults(group.overrides, defaults_));
@@ -141,12 +174,17 @@ Accumulation::~Accumulation() {
 ParamGroup& Optimizer::add_param_group(const TensorList& params, const Hyperparameters& overrides) {
   refuse_while_static("making or extending an optimizer", "do it outside the function");
   naming_errors(rule_.name, [&] {
-    TensorList all;
-    for (const ParamGroup& group : groups_) {
-      all.insert(all.end(), group.params().begin(), group.params().end());
+    std::size_t count = 0;
+    for (const ParamGroup& group : groups_) count += group.params().size();
+    check_parameters(rule_, params, count);
+    if (may_clash(groups_, params)) {
+      TensorList all;
+      for (const ParamGroup& group : groups_) {
+        all.insert(all.end(), group.params().begin(), group.params().end());
+      }
+      all.insert(all.end(), params.begin(), params.end());
+      check_distinct(all);
     }
-    append_checked(rule_, params, all);
-    check_distinct(all);
     groups_.emplace_back(rule_, params, with_defaults(overrides, defaults_));
     if (reducer_) share_groups(*reducer_, groups_.size() - 1);
   });

@@ -49,6 +49,15 @@ def test_it_follows_its_formula_in_each_group():
     assert (optimizer.param_groups[1]["name"], optimizer.param_groups[1]["eps"]) == ("head", 1e-8)
 
 
+def test_a_parameter_may_move_to_a_new_group():
+    a, b = parameter([1.0]), parameter([1.0])
+    optimizer = PlainAdam([a, b])
+    optimizer.add_param_group({"params": optimizer.param_groups[0]["params"].pop()})
+    (a + b).sum().backward()
+    optimizer.zero_grad()
+    assert (a.grad, b.grad) == (None, None)
+
+
 def test_bad_groups_are_refused():
     p = parameter([1.0])
     for params, message in ([], "no parameters"), ([p, p], "more than once"), ([p * 2], "leaf"):

@@ -316,6 +316,23 @@ def test_bad_parameters_raise(make, error, message):
         optim.SGD(make(parameter([1.0, 2.0])))
 
 
+def test_an_added_group_may_not_share_memory_with_earlier_parameters():
+    flat, values = plait.ones(8), np.ones(4, np.float32)
+    borrowed, new = plait.from_dlpack(values), plait.ones(1)
+    optimizer = optim.SGD([flat[:2], borrowed])
+    groups = optimizer.param_groups
+    optimizer.add_param_group({"params": flat[2:4]})
+    for params, message in [
+        ([flat[3:5]], "parameters 2 and 3 share memory"),
+        ([plait.from_dlpack(values[1:])], "parameters 1 and 3 share memory"),
+        ([borrowed], "parameter 3, .* more than once"),
+        ([new, new], "parameter 4, .* more than once"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            optimizer.add_param_group({"params": params})
+    assert (len(groups), len(optimizer.param_groups)) == (1, 2)
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "value"),
     [

@@ -26,7 +26,9 @@ class _BuiltIn(Optimizer):
     """Its groups and its state are views of the core's."""
 
     _rule: ClassVar[native.Rule]
-    _unsaved = Optimizer._unsaved | {"_names", "_native", "_state", "_groups"}
+    _unsaved = Optimizer._unsaved | {"_names", "_native", "_state", "_groups", "_listed"}
+    # `_groups` as it was when `param_groups` was last read.
+    _listed: tuple[ParamGroup, ...] = ()
 
     def __init__(
         self, params: Params, kvstore: KVStore | None, shard: Shard, **defaults: Any
@@ -38,7 +40,7 @@ class _BuiltIn(Optimizer):
         self._native = native.Optimizer(self._rule, options, split(defaults, self._names)[0])
         self.defaults = from_native(self._native.defaults())
         self._state = StateView()
-        self._groups: tuple[ParamGroup, ...] = ()
+        self._groups: list[ParamGroup] = []
         for group in groups:
             self._show(group)
         self.connect(kvstore, shard)
@@ -49,7 +51,7 @@ class _BuiltIn(Optimizer):
         view = ParamGroup(own, group["params"], self._names)
         view.update(split(group, self._names)[1])
         self._state._add_group(own, view._params)
-        self._groups += (view,)
+        self._groups.append(view)
 
     def _core(self) -> native.Optimizer:
         return self._native
@@ -69,7 +71,9 @@ class _BuiltIn(Optimizer):
     @property
     def param_groups(self) -> tuple[ParamGroup, ...]:
         """The groups. Setting an entry, as in `param_groups[0]["lr"] = 0.1`, takes effect."""
-        return self._groups
+        if len(self._listed) != len(self._groups):
+            self._listed = tuple(self._groups)
+        return self._listed
 
     @property
     def state(self) -> MutableMapping[Any, Any]:
@@ -180,6 +184,7 @@ class _BuiltIn(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self._groups = list(self._groups)
         defaults, saved = state["_native"]
         options = [native.GroupOptions(group, {}) for group in self._parameters_by_group()]
         self._native = native.Optimizer(self._rule, options, defaults)

@@ -26,6 +26,19 @@ class ParameterMirror:
         self.native = _stand_in(name, parameters, {"lr": 0})
         self._name, self._parameters = name, parameters
 
+    def try_to_add(self, parameters: list[Tensor]) -> bool:
+        """Adds parameters without reading the groups again, or returns False if they are refused.
+
+        They may clash only with a parameter that has since been removed, which `follow` finds out.
+        """
+        try:
+            if parameters:
+                self.native.add_param_group(parameters, {})
+        except (TypeError, ValueError):
+            return False
+        self._parameters += parameters
+        return True
+
     def follow(self, parameters: list[Tensor], has_ranks: bool) -> None:
         """Catches up with changes to the groups."""
         known = len(self._parameters)

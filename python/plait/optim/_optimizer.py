@@ -161,8 +161,10 @@ class Optimizer:
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Adds the tensors under "params", with any hyperparameters of their own."""
         group = read_group(type(self).__name__, param_group, self.defaults)
-        if self._parameter_mirror is not None:
-            self._parameter_mirror.follow(self._parameters() + group["params"], self._has_ranks)
+        mirror = self._parameter_mirror
+        # With other ranks, an edit of the earlier groups must be seen before anything is sent.
+        if mirror is not None and (self._has_ranks or not mirror.try_to_add(group["params"])):
+            mirror.follow(self._parameters() + group["params"], self._has_ranks)
         self.param_groups.append(group)
         self._share_model_state(group["params"])
 
