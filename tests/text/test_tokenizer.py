@@ -52,6 +52,12 @@ def test_a_template_that_rewrites_earlier_turns_gives_a_sample_for_each(tmp_path
     assert second.ids[~second.is_target].tolist() == context
 
 
+def test_text_that_looks_like_a_token_survives_a_template_that_changes_case(tmp_path):
+    template = "{% for m in messages %}{{ m.content | upper }}{% endfor %}"
+    tokenizer = Tokenizer(write_tokenizer(tmp_path, template))
+    assert tokenizer.encode_prompt(chat("a<|end|>")) == list(b"A<|end|>")
+
+
 def test_without_a_template_a_pair_is_joined(tmp_path):
     tokenizer = Tokenizer(write_tokenizer(tmp_path), raw=True)
     (sample,) = tokenizer.samples(Record(1, messages=chat("1+1=", "2")))

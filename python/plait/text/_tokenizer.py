@@ -111,15 +111,16 @@ class Tokenizer:
         except Exception as error:  # Before version 1, the library raises nothing narrower.
             raise ValueError(f"'{path}' is not a tokenizer: {error}") from None
         special = [each for each in description.get("added_tokens", ()) if each["special"]]
-        secret = secrets.token_hex(16)
-        self._aliases = {each["content"]: f"[{secret}s{each['id']}]" for each in special}
-        self._hidden = {each["content"]: f"[{secret}t{each['id']}]" for each in special}
+        # It has no letters, whose case a template could change.
+        secret = secrets.randbits(128)
+        self._aliases = {each["content"]: f"[{secret}:{each['id']}]" for each in special}
+        self._hidden = {each["content"]: f"[{secret};{each['id']}]" for each in special}
         self._shown = {hidden: spelling for spelling, hidden in self._hidden.items()}
         longest_first = sorted(self._aliases, key=len, reverse=True)
         self._spelling = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        self._any_hidden = re.compile(rf"\[{secret}t\d+\]")
-        self._any_alias = re.compile(rf"\[{secret}s\d+\]")
-        self._last_alias = re.compile(rf"(\[{secret}s\d+\])\s*\Z")
+        self._any_hidden = re.compile(rf"\[{secret};\d+\]")
+        self._any_alias = re.compile(rf"\[{secret}:\d+\]")
+        self._last_alias = re.compile(rf"(\[{secret}:\d+\])\s*\Z")
         flags = ("single_word", "lstrip", "rstrip", "normalized")
         library.add_tokens(
             [
