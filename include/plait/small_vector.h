@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <limits>
 #include <memory>
+#include <new>
+#include <type_traits>
 #include <utility>
 
 namespace plait {
@@ -13,6 +17,8 @@ namespace plait {
 /// allocation. Moving it invalidates pointers to its elements.
 template <class T, std::size_t N>
 class SmallVector {
+  static_assert(N > 0);
+
  public:
   using value_type = T;
 
@@ -59,14 +65,19 @@ class SmallVector {
   /// The arguments must not refer to elements of this vector.
   template <class... Args>
   T& emplace_back(Args&&... args) {
-    reserve(size_ + 1);
+    if (size_ == capacity_) grow(2 * size());
     T* slot = std::construct_at(data_ + size_, std::forward<Args>(args)...);
     ++size_;
     return *slot;
   }
   template <class Iterator>
   void append(Iterator first, Iterator last) {
-    for (; first != last; ++first) emplace_back(*first);
+    if constexpr (std::is_pointer_v<Iterator>) {
+      reserve(size() + static_cast<std::size_t>(last - first));
+      for (; first != last; ++first, ++size_) std::construct_at(end(), *first);
+    } else {
+      for (; first != last; ++first) emplace_back(*first);
+    }
   }
   void insert(const T* position, T value) {
     const std::ptrdiff_t index = position - data_;
@@ -85,10 +96,11 @@ class SmallVector {
   void clear() { truncate(0); }
   void resize(std::size_t count, const T& value = T()) {
     if (count < size_) truncate(count);
-    while (size_ < count) emplace_back(value);
+    reserve(count);
+    for (; size_ < count; ++size_) std::construct_at(end(), value);
   }
   void reserve(std::size_t count) {
-    if (count > capacity_) grow(std::max(count, 2 * capacity_));
+    if (count > capacity_) grow(std::max(count, std::size_t{2} * capacity_));
   }
 
   friend bool operator==(const SmallVector& a, const SmallVector& b) {
@@ -96,20 +108,24 @@ class SmallVector {
   }
 
  private:
+  /// A store of a 64-bit element might alias a 64-bit count, which would then be read again.
+  using Count = std::uint32_t;
+
   T* inline_data() { return reinterpret_cast<T*>(inline_); }
 
   void truncate(std::size_t count) {
     std::destroy(begin() + count, end());
-    size_ = count;
+    size_ = static_cast<Count>(count);
   }
   [[gnu::noinline]] void grow(std::size_t capacity) {
+    if (capacity > std::numeric_limits<Count>::max()) throw std::bad_array_new_length();
     T* larger = std::allocator<T>().allocate(capacity);
     std::uninitialized_move(begin(), end(), larger);
-    const std::size_t count = size_;
+    const Count count = size_;
     release();
     data_ = larger;
     size_ = count;
-    capacity_ = capacity;
+    capacity_ = static_cast<Count>(capacity);
   }
   void release() {
     clear();
@@ -129,8 +145,8 @@ class SmallVector {
   }
 
   T* data_ = inline_data();
-  std::size_t size_ = 0;
-  std::size_t capacity_ = N;
+  Count size_ = 0;
+  Count capacity_ = N;
   alignas(T) std::byte inline_[N * sizeof(T)];  // NOLINT(bugprone-sizeof-expression)
 };
 
