@@ -59,7 +59,7 @@ target_link_options(plait PRIVATE -Wl,-Bsymbolic-functions -Wl,--version-script=
 set_target_properties(plait PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 set(kernel_sources ${sources})
-list(FILTER kernel_sources INCLUDE REGEX "/backend/cpu/|_cpu\\.cc$")
+list(FILTER kernel_sources INCLUDE REGEX "/backend/cpu/|(_cpu|/philox)\\.cc$")
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "${kernel_optimization};${architecture_kernel_options}")
 # Without it, the compiler does not vectorize a loop that selects among floating-point results.
 set_property(SOURCE src/io/pixels_cpu.cc APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <span>
 
 #include "backend/cpu/evaluate.h"
 #include "backend/cpu/threads.h"
@@ -25,16 +25,22 @@ using cpu::Matrix;
 /// A shorter row costs more in its loop than in its elements.
 constexpr std::int64_t kShortRow = 8;
 
-/// For rows of a few cache lines, `memcpy` spends its time in choosing an algorithm.
+/// For rows of a few cache lines, `memcpy` spends its time in choosing an algorithm. On AMD's
+/// processors it is also ten times slower if the target is a few bytes further into its page.
 template <class Word>
 HWY_INLINE void copy_contiguous(const Word* from, Word* to, std::int64_t count) {
   const hn::ScalableTag<Word> d;
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  if (count < lanes || count > 64 * lanes) return static_cast<void>(std::copy_n(from, count, to));
-  for (std::int64_t i = 0; i < count; i += lanes) {
-    const std::int64_t start = std::min(i, count - lanes);
-    hn::StoreU(hn::LoadU(d, from + start), d, to + start);
-  }
+  const auto place_in_line = [](const Word* word) {
+    return static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(word) % 64 / sizeof(Word));
+  };
+  if (count < lanes || lanes == 1 ||
+      (count > 64 * lanes && place_in_line(from) == place_in_line(to)))
+    return static_cast<void>(std::copy_n(from, count, to));
+  const auto move = [&](std::int64_t i) HWY_ATTR { hn::StoreU(hn::LoadU(d, from + i), d, to + i); };
+  move(0);
+  for (std::int64_t i = lanes - place_in_line(to) % lanes; i < count - lanes; i += lanes) move(i);
+  move(count - lanes);
 }
 
 template <class Word>
@@ -45,6 +51,7 @@ HWY_INLINE void copy_run(const Word* HWY_RESTRICT from, std::int64_t from_stride
     for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
   };
   if (to_stride != 1) {
+#pragma GCC unroll 4
     for (std::int64_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
   } else if (from_stride == 1) {
     copy_contiguous(from, to, count);
@@ -148,6 +155,10 @@ HWY_NOINLINE HWY_FLATTEN void copy_plane(const AnyMatrix& source, const AnyMatri
 
 }  // namespace
 
+void copy_byte_run(const std::uint8_t* from, std::uint8_t* to, std::int64_t count) {
+  copy_contiguous(from, to, count);
+}
+
 void copy_matrix(const AnyMatrix& from, const AnyMatrix& to) {
   visit_word(to.data.dtype, [&]<class Word>() { copy_plane<Word>(from, to); });
 }
@@ -158,6 +169,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait {
 
+HWY_EXPORT(copy_byte_run);
 HWY_EXPORT(copy_matrix);
 
 namespace cpu {
@@ -199,9 +211,51 @@ struct Planes {
   bool transposes = false;
 };
 
+/// For innermost axes so short that their loops would cost more than their elements.
+template <class Word>
+void copy_by_offsets(const Buffer& source, const Buffer& target) {
+  constexpr std::int64_t kMostOffsets = 256;
+  StridedLoop loop(std::array<const Buffer*, 2>{&target, &source});
+  std::array<std::array<std::int64_t, 2>, kMostOffsets> offsets;
+  offsets[0] = {0, 0};
+  std::int64_t count = 1;
+  for (; loop.sizes.size() > 1 && count * loop.sizes.back() <= kMostOffsets;
+       loop.sizes.pop_back()) {
+    for (std::size_t side = 0; side < 2; ++side) {
+      for (std::int64_t i = count; i < count * loop.sizes.back(); ++i)
+        offsets[i][side] = offsets[i - count][side] + loop.strides[side].back();
+      loop.strides[side].pop_back();
+    }
+    count *= loop.sizes.back();
+  }
+  parallel_for(product(loop.sizes), grain_for(2 * count), [&](std::int64_t item, std::int64_t end) {
+    const std::span table(offsets.data(), count);
+    Odometer to_place(loop.sizes, loop.strides[0], item);
+    Odometer from_place(loop.sizes, loop.strides[1], item);
+    const std::int64_t to_step = loop.strides[0].back();
+    const std::int64_t from_step = loop.strides[1].back();
+    while (item < end) {
+      const std::int64_t run = std::min(end - item, to_place.left_in_row());
+      Word* to = target.data<Word>() + to_place.offset();
+      const Word* from = source.data<Word>() + from_place.offset();
+      for (std::int64_t i = 0; i < run; ++i) {
+#pragma GCC unroll 2
+        for (const auto [in_target, in_source] : table)
+          to[i * to_step + in_target] = from[i * from_step + in_source];
+      }
+      to_place.advance(run);
+      from_place.advance(run);
+      item += run;
+    }
+  });
+}
+
 void copy_words(const Buffer& source, const Buffer& target) {
   const Planes planes(source, target);
   const AnyMatrix& plane = planes.to;
+  constexpr std::int64_t kTinyPlane = 48;
+  if (plane.rows * plane.columns <= kTinyPlane && !planes.loop.sizes.empty())
+    return visit_word(target.dtype, [&]<class Word>() { copy_by_offsets<Word>(source, target); });
   const std::int64_t item = itemsize(target.dtype);
   const std::int64_t widest =
       (planes.transposes ? std::max(kLineBytes, kTileBytes / plane.rows) : 4 * kTileBytes) / item;
@@ -248,10 +302,15 @@ void copy(const Buffer& source, const Buffer& target) {
              target);
   } else if (count <= kTileBytes && source.sizes == target.sizes &&
              is_dense(source.sizes, source.strides) && is_dense(target.sizes, target.strides)) {
-    std::memmove(target.address, source.address, count * itemsize(target.dtype));
+    copy_bytes(source.address, target.address, count * itemsize(target.dtype));
   } else {
     copy_words(source, target);
   }
+}
+
+void copy_bytes(const std::byte* from, std::byte* to, std::int64_t count) {
+  HWY_DYNAMIC_DISPATCH(copy_byte_run)
+  (reinterpret_cast<const std::uint8_t*>(from), reinterpret_cast<std::uint8_t*>(to), count);
 }
 
 void transpose(const AnyMatrix& from, const AnyMatrix& to) {

@@ -350,13 +350,30 @@ void evaluate(const expr::Formula& formula, DType compute,
     arranged[transposed].buffer = &output;
   }
   const DType narrow = narrowest_compute(formula, compute, arguments, output.dtype);
-  BoundFormula(formula, narrow, std::move(arranged), output).run();
+  if (narrow != uint8 || !is_logic(formula))
+    return BoundFormula(formula, narrow, std::move(arranged), output).run();
+  const auto as_bytes = [](Buffer x) {
+    x.dtype = uint8;
+    return x;
+  };
+  std::forward_list<Buffer> bytes;
+  for (FormulaArgument& argument : arranged) {
+    if (argument.buffer != nullptr)
+      argument.buffer = &bytes.emplace_front(as_bytes(*argument.buffer));
+  }
+  BoundFormula(formula, narrow, std::move(arranged), bytes.emplace_front(as_bytes(output))).run();
 }
 
 void fill(const Buffer& output, Scalar value) {
   const std::array<FormulaArgument, 1> argument = {{{.scalar = value}}};
   const DType compute = output.dtype == bool_ ? float64 : compute_dtype(output.dtype);
-  evaluate(expr::identity_formula(), compute, argument, output);
+  if (compute == output.dtype || output.numel() <= kTileBytes)
+    return evaluate(expr::identity_formula(), compute, argument, output);
+  // It is converted once, and not for each element.
+  alignas(std::int64_t) std::array<std::byte, sizeof(std::int64_t)> memory;
+  const Buffer element = {memory.data(), output.dtype};
+  evaluate(expr::identity_formula(), compute, argument, element);
+  copy(element, output);
 }
 
 }  // namespace plait::cpu

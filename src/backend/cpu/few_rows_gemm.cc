@@ -32,6 +32,35 @@ HWY_INLINE Vector load_right(const Stored* from, std::int64_t count) {
   return kRounds ? rounded_to_bfloat16(Floats(), value) : value;
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// Adds up the groups of four lanes.
+template <class D>
+HWY_INLINE auto join_quads(D /*d*/, hn::Vec<D> x) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return x;
+  } else {
+    const hn::Half<D> half;
+    return join_quads(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  }
+}
+#endif
+
+/// Adds the sum of each vector's lanes to one of `totals`. The vectors share their shuffles, which
+/// are much of the work of a short dot product.
+HWY_INLINE void add_lane_sums(const std::array<Vector, kStreams>& x, float* totals) {
+#if HWY_TARGET == HWY_SCALAR
+  for (std::int64_t j = 0; j < kStreams; ++j) totals[j] += hn::GetLane(x[j]);
+#else
+  const Floats d;
+  const auto join = [d](Vector a, Vector b) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b));
+  };
+  const hn::FixedTag<float, kStreams> quad;
+  const auto sums = join_quads(d, join(join(x[0], x[2]), join(x[1], x[3])));
+  hn::StoreU(hn::Add(hn::LoadU(quad, totals), sums), quad, totals);
+#endif
+}
+
 /// Each sum is a dot product with a contiguous column.
 template <std::int64_t kRows, bool kRounds, class Stored>
 HWY_NOINLINE HWY_FLATTEN void add_dot_products(const Matrix<const float> a,
@@ -60,15 +89,11 @@ HWY_NOINLINE HWY_FLATTEN void add_dot_products(const Matrix<const float> a,
     std::int64_t k = 0;
     for (; k + kLanes <= b.rows; k += kLanes) add(k, kLanes);
     if (k < b.rows) add(k, b.rows - k);
-    for (std::int64_t i = 0; i < kRows; ++i) {
-      for (std::int64_t j = 0; j < kStreams; ++j) {
-        if (column + j < b.columns) c(i, column + j) += hn::GetLane(hn::SumOfLanes(d, sums[i][j]));
-      }
-    }
+    for (std::int64_t i = 0; i < kRows; ++i) add_lane_sums(sums[i], c.at(i, column));
   }
 }
 
-/// Each contiguous row of `b` is scaled and added. The rows of `c` are padded to whole vectors.
+/// Each contiguous row of `b` is scaled and added.
 template <std::int64_t kRows, bool kRounds, class Stored>
 HWY_NOINLINE HWY_FLATTEN void add_scaled_rows(const Matrix<const float> a,
                                               const Matrix<const Stored> b, const Matrix<float> c) {
@@ -113,7 +138,7 @@ void add_rows_product(Matrix<const float> a, const Matrix<const Stored>& b, Matr
 
 }  // namespace
 
-/// `c += a * b`.
+/// `c += a * b`. The rows of `c` are padded to whole panels, and the padding gets junk.
 void add_product(const Matrix<const float>& a, const cpu::AnyMatrix& b, bool rounds,
                  const Matrix<float>& c) {
   if (b.data.dtype == bfloat16)
@@ -144,20 +169,33 @@ constexpr std::int64_t kBlockColumns = 1024;
 /// Each block's sums start at zero, so that the error grows slowly with the depth.
 constexpr std::int64_t kBlockDepth = 4096;
 
-/// Works out some columns, with `left` as the float32 values of `a`.
-void multiply_columns(const Product& product, const Matrix<const float>& left, const Part& part) {
+std::int64_t pitch_of(const Part& part) {
+  return ceil_div(part.columns, kPanelWidth) * kPanelWidth;
+}
+
+/// Writes the sums for some columns and one block of the depth. `left` has the float32 values of
+/// `a`.
+void sum_block(const Product& product, const Matrix<const float>& left, const Part& part,
+               std::int64_t block, float* sums) {
+  const std::int64_t first = block * kBlockDepth;
+  const std::int64_t depth = std::min(kBlockDepth, left.columns - first);
+  std::fill_n(sums, part.rows * pitch_of(part), 0.0F);
+  HWY_DYNAMIC_DISPATCH(add_product)
+  (left.column_range(first, depth), product.b.part({first, depth, part.column, part.columns}),
+   product.precision() == bfloat16, {sums, part.rows, part.columns, pitch_of(part)});
+}
+
+/// Works out some columns. `write_block(block, sums)` does what `sum_block` does.
+void multiply_columns(const Product& product, const Part& part,
+                      FunctionRef<void(std::int64_t, float*)> write_block) {
   const auto& [a, b, c, alpha, beta, bias, finish] = product;
   alignas(64) std::array<float, kMostRowsInAll * kBlockColumns> totals;
   alignas(64) std::array<float, kMostRowsInAll * kBlockColumns> later;
-  const std::int64_t pitch = ceil_div(part.columns, kPanelWidth) * kPanelWidth;
-  for (std::int64_t done = 0; done < b.rows; done += kBlockDepth) {
-    const std::int64_t depth = std::min(kBlockDepth, b.rows - done);
-    float* sums = done == 0 ? totals.data() : later.data();
-    std::fill_n(sums, c.rows * pitch, 0.0F);
-    HWY_DYNAMIC_DISPATCH(add_product)
-    (left.column_range(done, depth), b.part({done, depth, part.column, part.columns}),
-     product.precision() == bfloat16, {sums, c.rows, part.columns, pitch});
-    for (std::int64_t i = 0; done > 0 && i < c.rows * pitch; ++i) totals[i] += later[i];
+  const std::int64_t pitch = pitch_of(part);
+  write_block(0, totals.data());
+  for (std::int64_t block = 1; block * kBlockDepth < b.rows; ++block) {
+    write_block(block, later.data());
+    for (std::int64_t i = 0; i < c.rows * pitch; ++i) totals[i] += later[i];
   }
   const auto scale = static_cast<float>(alpha);
   const float weight = bias.present() ? 1 : static_cast<float>(beta);
@@ -171,6 +209,28 @@ void multiply_columns(const Product& product, const Matrix<const float>& left, c
   }
   store_rows({totals.data(), c.rows, part.columns, pitch}, c.part(part));
   if (finish != nullptr) (*finish)(part);
+}
+
+/// With one panel of columns, threads share the depth. This is the memory for each block's sums
+/// then, and otherwise 0.
+std::int64_t bytes_of_shared_blocks(const Product& product) {
+  const std::int64_t blocks = ceil_div(product.b.rows, kBlockDepth);
+  if (product.c.columns > kPanelWidth || blocks < 4) return 0;
+  return blocks * product.c.rows * kPanelWidth * itemsize(float32);
+}
+
+void multiply_sharing_depth(const Product& product, const Matrix<const float>& left) {
+  const Part whole = {0, left.rows, 0, product.c.columns};
+  const std::int64_t size = left.rows * kPanelWidth;
+  const Scratch memory(bytes_of_shared_blocks(product));
+  parallel_for(ceil_div(left.columns, kBlockDepth), grain_for(kBlockDepth * whole.columns),
+               [&](std::int64_t block, std::int64_t end) {
+                 for (; block < end; ++block)
+                   sum_block(product, left, whole, block, memory.data<float>() + block * size);
+               });
+  multiply_columns(product, whole, [&](std::int64_t block, float* sums) {
+    std::copy_n(memory.data<float>() + block * size, size, sums);
+  });
 }
 
 bool needs_copy_of_left(const Product& product) {
@@ -201,21 +261,27 @@ void few_rows_gemm(const Product& product) {
               floats, a.columns);
     left = {floats, a.rows, a.columns};
   }
+  if (bytes_of_shared_blocks(product) > 0) return multiply_sharing_depth(product, left);
   // Several passes over a block of columns find it in the cache.
   const std::int64_t step = a.rows > 2 && b.column_stride != 1 ? 4 * kPanelWidth : kBlockColumns;
   parallel_for(ceil_div(c.columns, kPanelWidth), grain_for(kPanelWidth * b.rows),
                [&](std::int64_t begin, std::int64_t end) {
                  const std::int64_t last = std::min(end * kPanelWidth, product.c.columns);
-                 for (std::int64_t first = begin * kPanelWidth; first < last; first += step)
-                   multiply_columns(product, left,
-                                    {0, left.rows, first, std::min(step, last - first)});
+                 for (std::int64_t first = begin * kPanelWidth; first < last; first += step) {
+                   const Part part = {0, left.rows, first, std::min(step, last - first)};
+                   multiply_columns(product, part, [&](std::int64_t block, float* sums) {
+                     sum_block(product, left, part, block, sums);
+                   });
+                 }
                });
 }
 
 std::int64_t few_rows_gemm_workspace(const Product& product) {
   const AnyMatrix& a = product.a;
-  return needs_copy_of_left(product) ? Scratch::footprint(a.rows * a.columns * itemsize(float32))
-                                     : 0;
+  const std::int64_t shared = bytes_of_shared_blocks(product);
+  return (needs_copy_of_left(product) ? Scratch::footprint(a.rows * a.columns * itemsize(float32))
+                                      : 0) +
+         (shared > 0 ? Scratch::footprint(shared) : 0);
 }
 
 }  // namespace cpu

@@ -60,12 +60,59 @@ HWY_INLINE hn::TFromD<D> join_lanes(D /*d*/, hn::Vec<D> totals) {
   }
 }
 
+/// Narrow integers are folded in a narrow type, of which a vector holds more.
+template <Fold kFold, class Stored>
+HWY_INLINE std::int64_t fold_integers(const Stored* x, std::int64_t count, std::int64_t total) {
+  using Element = std::conditional_t<std::is_same_v<Stored, Bool>, std::uint8_t, Stored>;
+  if constexpr (kFold >= Fold::kMax) {
+    auto best = neutral_for<Element>(kFold);
+    for (std::int64_t i = 0; i < count; ++i) best = fold_step<kFold>(best, convert<Element>(x[i]));
+    return count == 0 ? total : fold_step<kFold, std::int64_t>(total, best);
+  } else if constexpr (kFold == Fold::kSum && sizeof(Stored) == 1) {
+    constexpr std::int64_t kMostWithoutOverflow = 1 << 20;
+    for (std::int64_t i = 0; i < count;) {
+      std::int32_t sum = 0;
+      for (const std::int64_t end = std::min(count, i + kMostWithoutOverflow); i < end; ++i)
+        sum += convert<Element>(x[i]);
+      total = fold_step<kFold, std::int64_t>(total, sum);
+    }
+    return total;
+  } else {
+    for (std::int64_t i = 0; i < count; ++i)
+      total = fold_step<kFold>(total, convert<std::int64_t>(x[i]));
+    return total;
+  }
+}
+
+/// Folds whole groups of four vectors into `totals`, and returns the number of elements taken. That
+/// is 0 if they may hold a NaN, which their sum shows at less cost than a test of each.
+template <Fold kFold, class D, class Stored>
+HWY_INLINE std::int64_t fold_extremes_of_numbers(D d, const Stored* x, std::int64_t count,
+                                                 hn::Vec<D>& totals) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const auto pick = [](auto a, auto b)
+                        HWY_ATTR { return kFold == Fold::kMax ? hn::Max(a, b) : hn::Min(a, b); };
+  auto best = totals;
+  auto sum = hn::Zero(d);
+  std::int64_t done = 0;
+  for (; done + 4 * lanes <= count; done += 4 * lanes) {
+    const auto a = load_widened(d, x + done, lanes);
+    const auto b = load_widened(d, x + done + lanes, lanes);
+    const auto c = load_widened(d, x + done + 2 * lanes, lanes);
+    const auto e = load_widened(d, x + done + 3 * lanes, lanes);
+    best = pick(best, pick(pick(a, b), pick(c, e)));
+    sum = hn::Add(sum, hn::Add(hn::Add(a, b), hn::Add(c, e)));
+  }
+  if (!hn::AllFalse(d, hn::IsNaN(sum))) return 0;
+  totals = best;
+  return done;
+}
+
 template <class T, Fold kFold, class Stored>
 T fold_run(const void* from, std::int64_t count, T total) {
   const auto* x = static_cast<const Stored*>(from);
   if constexpr (std::is_integral_v<T>) {
-    for (std::int64_t i = 0; i < count; ++i) total = fold_step<kFold>(total, convert<T>(x[i]));
-    return total;
+    return fold_integers<kFold>(x, count, total);
   } else {
     constexpr Fold kJoin = fold_for_totals(kFold);
     const hn::ScalableTag<T> d;
@@ -75,6 +122,11 @@ T fold_run(const void* from, std::int64_t count, T total) {
     auto b = neutral;
     auto c = neutral;
     auto e = neutral;
+    if constexpr (kFold >= Fold::kMax) {
+      const std::int64_t done = fold_extremes_of_numbers<kFold>(d, x, count, b);
+      x += done;
+      count -= done;
+    }
     for (; count >= 4 * lanes; count -= 4 * lanes, x += 4 * lanes) {
       a = fold_step<kFold>(a, load_widened(d, x, lanes));
       b = fold_step<kFold>(b, load_widened(d, x + lanes, lanes));

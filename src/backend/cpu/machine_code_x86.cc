@@ -265,7 +265,7 @@ class LoopBuilder {
   void add_result(const ValuePlace& place) {
     int value = node_for(place.value);
     if (place.dtype == bool_ && !is_comparison(place.value)) value = truth_of(value);
-    if (place.dtype == bfloat16) value = rounded_to_bfloat16(value);
+    if (place.dtype == bfloat16 && !fits_bfloat16(place.value)) value = rounded_to_bfloat16(value);
     add({value},
         [this, place](const Xmm&, Registers x) { code_.store(x[0], place.dtype, address(place)); });
     hold_pointer(place);
@@ -369,6 +369,21 @@ class LoopBuilder {
   [[nodiscard]] bool is_comparison(int value) const {
     return place_of(value) == nullptr && step_of(value).primitive >= Primitive::kEqual &&
            step_of(value).primitive <= Primitive::kLessEqual;
+  }
+
+  /// Whether a value is only picked from bfloat16s, or has its sign changed, and needs no rounding.
+  [[nodiscard]] bool fits_bfloat16(int value, int depth = 0) const {
+    if (const ValuePlace* place = place_of(value)) return place->dtype == bfloat16;
+    constexpr int kDeepestSearch = 4;
+    const auto& [primitive, operands, constant] = step_of(value);
+    const auto fits = [&](int operand) {
+      return operand < 0 || (depth < kDeepestSearch && fits_bfloat16(operand, depth + 1));
+    };
+    if (primitive == Primitive::kConstant)
+      return (std::bit_cast<std::uint32_t>(static_cast<float>(constant)) & 0xffff) == 0;
+    if (primitive == Primitive::kSelect) return fits(operands[1]) && fits(operands[2]);
+    return primitive >= Primitive::kMaximum && primitive <= Primitive::kAbs &&
+           std::ranges::all_of(operands, fits);
   }
 
   /// A comparison is made again for each choice, so that its result needs no register.

@@ -116,4 +116,28 @@ DType narrowest_compute(const expr::Formula& formula, DType compute,
   return compute == int64 && suffices(int32, formula, arguments, output) ? int32 : compute;
 }
 
+bool is_logic(const expr::Formula& formula) {
+  const int arity = formula.arity();
+  const auto is_zero = [&](int value) {
+    return value >= arity && formula.steps()[value - arity].primitive == Primitive::kConstant &&
+           formula.steps()[value - arity].constant == 0;
+  };
+  // If every step gives 0 or 1, only the arguments can have other values.
+  const auto gives_truth = [&](const expr::Formula::Step& step) {
+    const auto [a, b, c] = step.operands;
+    switch (step.primitive) {
+      case Primitive::kConstant:
+        return step.constant == 0 || step.constant == 1;
+      case Primitive::kEqual:
+      case Primitive::kNotEqual:
+        return is_zero(b) || std::min(a, b) >= arity;
+      case Primitive::kSelect:
+        return std::min(b, c) >= arity;
+      default:
+        return false;
+    }
+  };
+  return formula.result() >= arity && std::ranges::all_of(formula.steps(), gives_truth);
+}
+
 }  // namespace plait::cpu

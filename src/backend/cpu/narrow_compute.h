@@ -12,4 +12,8 @@ namespace plait::cpu {
 DType narrowest_compute(const expr::Formula& formula, DType compute,
                         std::span<const FormulaArgument> arguments, DType output);
 
+/// Whether the formula only tests its arguments for 0, and gives 0 or 1. It can then read and write
+/// bools as plain bytes.
+bool is_logic(const expr::Formula& formula);
+
 }  // namespace plait::cpu

@@ -32,8 +32,13 @@ class ShortRows {
   /// Makes the table, if the rows are still short.
   void join_rows(std::int64_t tile) {
     if (sizes.size() == 1 || sizes.back() >= kLongRow) return;
-    width_ = sizes.back();
+    // A row that fills a vector or two is quicker to load whole, unless one copy serves for all.
+    constexpr std::int64_t kWorthLoadingWhole = 24;
     const std::int64_t stride = strides.back();
+    if (sizes.back() >= kWorthLoadingWhole && (stride == 0 || stride == 1) &&
+        strides[strides.size() - 2] != 0)
+      return;
+    width_ = sizes.back();
     sizes.pop_back();
     strides.pop_back();
     row_stride_ = std::exchange(strides.back(), 0);

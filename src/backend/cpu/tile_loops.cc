@@ -214,9 +214,21 @@ template <Primitive kPrimitive>
 void apply_to_integers(const std::int64_t* a, const std::int64_t* b, const std::int64_t* c,
                        std::int64_t* out, std::int64_t count) {
   if constexpr (kPrimitive == Primitive::kShiftLeft || kPrimitive == Primitive::kShiftRight) {
-    std::int64_t least = 0;
-    for (std::int64_t i = 0; i < count; ++i) least = std::min(least, b[i]);
-    if (least < 0) fail(ErrorKind::kValue, "the count of a shift, {}, is negative", least);
+    std::int64_t bits = 0;
+    for (std::int64_t i = 0; i < count; ++i) bits |= b[i];
+    if (bits < 0) {
+      fail(ErrorKind::kValue, "the count of a shift, {}, is negative",
+           *std::min_element(b, b + count));
+    }
+    // The compiler does not vectorise shifts by 64-bit counts.
+    const hn::ScalableTag<std::int64_t> d;
+    const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+    for (; bits < 64 && count >= lanes; count -= lanes, a += lanes, b += lanes, out += lanes) {
+      const auto x = hn::LoadU(d, a);
+      const auto places = hn::LoadU(d, b);
+      hn::StoreU(kPrimitive == Primitive::kShiftLeft ? hn::Shl(x, places) : hn::Shr(x, places), d,
+                 out);
+    }
   }
   if constexpr (kPrimitive == Primitive::kFloorDivide || kPrimitive == Primitive::kRemainder) {
     if (are_small_quotients(a, b, count)) {

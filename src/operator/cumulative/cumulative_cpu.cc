@@ -27,7 +27,15 @@ void for_each_step(LineExtents extents, bool backwards, State initial, const Ste
         step(states[i], (first + i) * length + position(turn), position(turn));
     }
   };
-  parallel_for(extents.outer * inner, grain_for(4 * length), [&](auto line, auto end) {
+  // Threads take whole groups of neighbouring lines, or they would write to the same cache lines.
+  const std::int64_t group = std::min<std::int64_t>(inner, 16);
+  const std::int64_t groups = ceil_div(inner, group);
+  const auto first_line = [=](std::int64_t item) {
+    return item / groups * inner + item % groups * group;
+  };
+  parallel_for(extents.outer * groups, grain_for(4 * length * group), [&](auto begin, auto stop) {
+    std::int64_t line = first_line(begin);
+    const std::int64_t end = first_line(stop);
     if (inner == 1) {
       for (; line + kRows <= end; line += kRows) run_rows.template operator()<kRows>(line);
       for (; line < end; ++line) run_rows.template operator()<1>(line);

@@ -69,23 +69,6 @@ Expr psi(X x) {
 
 Expr erf_slope(X x) { return 2 * inv_sqrtpi * exp(-(x * x)); }
 
-/// Winitzki's approximation is good to two or three digits, and each of Halley's steps triples the
-/// number of digits.
-Expr erf_inverse(X x) {
-  constexpr double kA = 0.147;
-  const Expr size = abs(x);
-  // Near 0, the two logarithms would cancel.
-  const Expr depth = -select(size < 0.5, log1p(-(size * size)), log((1 - size) * (1 + size)));
-  const Expr middle = 2 / (pi * kA) - 0.5 * depth;
-  Expr y = sqrt(abs(depth) / kA / (sqrt(middle * middle + depth / kA) + middle));
-  for (int step = 0; step < 3; ++step) {
-    const Expr excess = select(size > 0.5, (1 - size) - erfc(y), erf(y) - size);
-    const Expr newton = excess / erf_slope(y);
-    y = y - newton / (1 + y * newton);
-  }
-  return with_sign_of(select(size == 1, kInfinity, y), x);
-}
-
 /// Horner's rule, with the coefficients from the constant term up.
 Expr polynomial(X x, std::initializer_list<double> coefficients) {
   Expr total;
@@ -95,9 +78,8 @@ Expr polynomial(X x, std::initializer_list<double> coefficients) {
 }
 
 /// Chebyshev fits that are good to float32's precision, over its range. `erfinv(x) / x` is smooth
-/// in `-log(1 - x^2)`, and in the tails in its square root (Giles, 2010).
-Expr short_erf_inverse(X x) {
-  const Expr depth = -log((1 - x) * (1 + x));
+/// in the `depth`, `-log(1 - x^2)`, and in the tails in its square root (Giles, 2010).
+Expr erf_inverse_ratio(X depth) {
   const Expr near =
       polynomial(depth - 2.5, {1.50140936, 0.2466402791, -0.004177392875, -0.001252726392,
                                0.0002183493862, -4.972419689e-06, -3.463985268e-06, 4.681313481e-07,
@@ -106,7 +88,24 @@ Expr short_erf_inverse(X x) {
       polynomial(sqrt(depth) - 3, {2.832976795, 1.001675051, 0.009445697446, -0.007638866126,
                                    0.005683118556, -0.003589185369, 0.001495967774,
                                    -7.340789717e-05, -0.0003188478499, 0.000127476385});
-  return x * select(depth < 5, near, far);
+  return select(depth < 5, near, far);
+}
+
+Expr depth_of(X x) { return -log((1 - x) * (1 + x)); }
+
+Expr short_erf_inverse(X x) { return x * erf_inverse_ratio(depth_of(x)); }
+
+/// A third fit covers the rest of float64's range. One of Halley's steps then triples the number of
+/// digits.
+Expr erf_inverse(X x) {
+  const Expr size = abs(x);
+  const Expr depth = depth_of(size);
+  const Expr farthest =
+      polynomial(sqrt(depth) - 5, {4.849906406, 1.010300275, -0.0001387684678, -0.0002137151151,
+                                   7.59383377e-05, -2.190993612e-05, 4.894249753e-06});
+  const Expr y = size * select(depth < 15.8, erf_inverse_ratio(depth), farthest);
+  const Expr newton = select(size > 0.5, (1 - size) - erfc(y), erf(y) - size) / erf_slope(y);
+  return with_sign_of(select(size == 1, kInfinity, y - newton / (1 + y * newton)), x);
 }
 
 constexpr DTypeRule kRule = kWideFloating.inner();

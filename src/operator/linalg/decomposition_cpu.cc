@@ -340,15 +340,15 @@ void solve_kernel(const KernelCall& call) {
 }
 
 void solve_triangular_kernel(const KernelCall& call) {
-  static const LapackRoutine trtrs("dtrtrs");
   const bool upper = call.attrs<TriangleAttrs>().upper;
   for_each_problem(call, upper ? Part::kUpper : Part::kLower, [&](const Problem& problem) {
+    const Matrix a = problem.input(0);
+    for (int i = 0; i < a.rows; ++i) {
+      if (a(i, i) == 0) return problem.give_nan();
+    }
     const Matrix x = problem.output(0);
     problem.input(1).copy_to(x.data);
-    if (trtrs(upper ? 'U' : 'L', 'N', 'N', x.rows, x.columns, problem.input(0).data, x.rows, x.data,
-              x.rows) != 0) {
-      problem.give_nan();
-    }
+    solve_triangle(a.rows, a.data, upper, x.data, x.columns);
   });
 }
 

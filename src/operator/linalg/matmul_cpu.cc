@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "backend/cpu/gemm.h"
+#include "backend/cpu/integer_gemm.h"
 #include "backend/cpu/processor.h"
 #include "backend/cpu/threads.h"
 #include "backend/strided_loop.h"
@@ -69,14 +70,10 @@ void multiply(const Product& item) {
   const DType dtype = c.data.dtype;
   const bool is_few = product_count(c.rows * c.columns, a.columns) <= kFewProducts;
   if (is_floating(dtype) && (!is_few || !has_one_dtype(item))) return gemm(item);
+  // A dot product has no row for vectors to run along.
+  if (!is_few && c.rows * c.columns > 1) return integer_gemm(a, b, c);
   visit_dtype(dtype, [&]<class T>() {
-    const auto multiply_rows = [&](std::int64_t begin, std::int64_t end) {
-      multiply_by_loops<T>(typed<const T>(item.a.row_range(begin, end - begin)),
-                           typed<const T>(item.b), typed<T>(item.c.row_range(begin, end - begin)));
-    };
-    if (is_few) return multiply_rows(0, item.c.rows);
-    parallel_for(item.c.rows, grain_for(product_count(item.c.columns, item.a.columns)),
-                 multiply_rows);
+    multiply_by_loops<T>(typed<const T>(item.a), typed<const T>(item.b), typed<T>(item.c));
   });
 }
 

@@ -70,7 +70,7 @@ struct Source {
 };
 
 /// Calls `compute(d, target, sources, channel)` for each vector of the result, in parallel. `d`
-/// describes lanes of `Lane`: a full vector of them, or a single one for the channels left over.
+/// describes lanes of `Lane`: a full vector of them, or fewer if the channels are few.
 /// `target` is the offset of the result's pixel, and `sources` lists its source pixels in row-major
 /// order, each with its `label(result_pixel, source_pixel)`.
 template <class Lane, class Labeller, class Compute>
@@ -85,8 +85,6 @@ void for_each_vector(const PoolingGeometry& geometry, AxisMap (*map)(const Pooli
     // Local copies stay in registers, where stores through byte pointers would force reloads.
     const Compute local = compute;
     const std::int64_t channels = geometry.channels;
-    const hn::ScalableTag<Lane> d;
-    const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
     std::vector<Labelled> list(rows.most_sources() * columns.most_sources());
     for (std::int64_t line = begin; line < end; ++line) {
       const std::int64_t row = line % height;
@@ -103,11 +101,16 @@ void for_each_vector(const PoolingGeometry& geometry, AxisMap (*map)(const Pooli
         }
         const std::span<const Labelled> sources(list.data(), next);
         const std::int64_t target = (line * width + column) * channels;
-        std::int64_t channel = 0;
-        for (; channel + lanes <= channels; channel += lanes) local(d, target, sources, channel);
-        for (; channel < channels; ++channel) {
-          local(hn::CappedTag<Lane, 1>(), target, sources, channel);
-        }
+        // The last vector overlaps the one before it.
+        const auto compute_pixel = [&](auto d) HWY_ATTR {
+          const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+          if (channels < lanes) return false;
+          for (std::int64_t channel = 0; channel < channels; channel += lanes)
+            local(d, target, sources, std::min(channel, channels - lanes));
+          return true;
+        };
+        if (!compute_pixel(hn::ScalableTag<Lane>()) && !compute_pixel(hn::CappedTag<Lane, 4>()))
+          compute_pixel(hn::CappedTag<Lane, 1>());
       }
     }
   };

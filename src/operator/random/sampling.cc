@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/straight_through.h"
 #include "operator/elementwise/widened_float.h"
 #include "operator/indexing/checked.h"
@@ -26,6 +27,9 @@
 
 namespace plait {
 namespace {
+
+const Elementwise kIsProbability("is_probability", DTypeRule(Typing::kComparison).inner(),
+                                 [](const expr::Expr& p) { return select(p >= 0, p <= 1, 0); });
 
 /// Uniform in (0, 1), so that every logarithm of it is finite and not 0.
 Tensor open_uniform_like(const Tensor& x, DType dtype) {
@@ -122,7 +126,7 @@ Tensor bernoulli(const Tensor& probabilities) {
                     "1 with each probability, and otherwise 0, in the same dtype.", probabilities);
   const Tensor p =
       naming_errors("bernoulli", [&] { return widened_float(probabilities.detach()); });
-  return checked(rand_like(p) < p, (p >= 0) & (p <= 1), "bernoulli: a probability is not in [0, 1]")
+  return checked(rand_like(p) < p, kIsProbability(p), "bernoulli: a probability is not in [0, 1]")
       .astype(probabilities.dtype());
 }
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "backend/cpu/threads.h"
 #include "core/element.h"
@@ -29,12 +31,29 @@ HWY_FLATTEN void blend_rows(const KernelCall& call, const BlendExtents& extents,
   for (std::int64_t row = begin; row < end; ++row) {
     const std::int64_t first = starts[place];
     const std::int64_t last = starts[place + 1];
-    for_each_vector<T>(0, inner, [&](auto at) HWY_ATTR {
-      auto total = splat<T>(0);
-      for (std::int64_t tap = first; tap < last; ++tap)
-        total = hn::MulAdd(splat(shares[tap]), at.load(source + places[tap] * inner), total);
-      at.store(total, results + row * inner);
-    });
+    T* result = results + row * inner;
+    // With their number known, the taps stay in registers along the row.
+    const auto blend_few = [&]<std::size_t... kTaps>(std::index_sequence<kTaps...>) HWY_ATTR {
+      const std::array lines = {source + places[first + kTaps] * inner...};
+      const std::array weights = {splat(shares[first + kTaps])...};
+      for_each_vector<T>(0, inner, [&](auto at) HWY_ATTR {
+        auto total = splat<T>(0);
+        ((total = hn::MulAdd(weights[kTaps], at.load(lines[kTaps]), total)), ...);
+        at.store(total, result);
+      });
+    };
+    if (last - first == 1) {
+      blend_few(std::make_index_sequence<1>());
+    } else if (last - first == 2) {
+      blend_few(std::make_index_sequence<2>());
+    } else {
+      for_each_vector<T>(0, inner, [&](auto at) HWY_ATTR {
+        auto total = splat<T>(0);
+        for (std::int64_t tap = first; tap < last; ++tap)
+          total = hn::MulAdd(splat(shares[tap]), at.load(source + places[tap] * inner), total);
+        at.store(total, result);
+      });
+    }
     if (++place == extents.result) {
       place = 0;
       source += source_size;

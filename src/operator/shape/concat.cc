@@ -14,6 +14,38 @@
 
 namespace plait {
 
+namespace {
+
+/// Pieces that alternate in memory are copied a band of the outermost axis at a time, so that the
+/// result passes through the cache once.
+void copy_in_bands(const KernelCall& call) {
+  constexpr std::int64_t kElementsPerCopy = 8192;
+  constexpr std::int64_t kRowsWorthTransposing = 64;
+  const Buffer& output = call.outputs[0];
+  const std::int64_t band_elements = kElementsPerCopy * std::ssize(call.inputs);
+  if (output.numel() < 2 * band_elements) return for_each_piece(call, cpu::copy);
+  const AxisOrder order = memory_order(output.sizes, output.strides);
+  const auto outermost = static_cast<int>(
+      *std::ranges::find_if(order, [&](std::int64_t axis) { return output.sizes[axis] > 1; }));
+  const std::int64_t length = output.sizes[outermost];
+  const bool may_transpose =
+      std::ranges::any_of(call.inputs, [&](const Buffer& x) { return x.strides[outermost] == 1; });
+  const std::int64_t height = std::max(ceil_div(band_elements, output.numel() / length),
+                                       may_transpose ? kRowsWorthTransposing : 1);
+  if (outermost == call.attrs<ConcatAttrs>().axis || length < 2 * height * cpu::thread_count())
+    return for_each_piece(call, cpu::copy);
+  cpu::parallel_for(length, height, [&](std::int64_t top, std::int64_t end) {
+    for (; top < end; top += height) {
+      const std::int64_t rows = std::min(height, end - top);
+      for_each_piece(call, [&](const Buffer& x, const Buffer& part) {
+        cpu::copy(x.narrowed(outermost, top, rows), part.narrowed(outermost, top, rows));
+      });
+    }
+  });
+}
+
+}  // namespace
+
 void cpu::concat_kernel(const KernelCall& call) {
   const Buffer& output = call.outputs[0];
   const int axis = call.attrs<ConcatAttrs>().axis;
@@ -27,13 +59,16 @@ void cpu::concat_kernel(const KernelCall& call) {
   const std::int64_t run = width / std::ssize(call.inputs);
   if (run < kShortestRun || (rows < 2 * thread_count() && grain_for(run) == 1) ||
       !is_plain(output) || !std::ranges::all_of(call.inputs, is_plain))
-    return for_each_piece(call, copy);
+    return copy_in_bands(call);
   const std::int64_t step = width / output.size(axis) * itemsize(output.dtype);
   parallel_for(rows, grain_for(width), [&](std::int64_t begin, std::int64_t end) {
     std::byte* to = output.address + begin * width * itemsize(output.dtype);
     for (std::int64_t row = begin; row < end; ++row) {
-      for (const Buffer& x : call.inputs)
-        to = std::copy_n(x.address + row * x.sizes[axis] * step, x.sizes[axis] * step, to);
+      for (const Buffer& x : call.inputs) {
+        const std::int64_t bytes = x.sizes[axis] * step;
+        copy_bytes(x.address + row * bytes, to, bytes);
+        to += bytes;
+      }
     }
   });
 }
