@@ -120,6 +120,7 @@ ELEMENTWISE = [
         x + y.T.contiguous().T
         T.lerp(x, y, 0.3)
         T.addcmul(x, y, z)
+        T.addcdiv(x, y, pos)
         T.where(mask, x, y)
         x.masked_fill(mask, 0)
         x.clamp(-1, 1)
@@ -136,7 +137,18 @@ ELEMENTWISE = [
         F.gumbel_softmax(x, hard=True)
         """),
     Call("T.xlog1py(x, pos)", in_pytorch="T.special.xlog1py(x, pos)"),
-    *_lines("own.add_(y)\nown.copy_(y)\nown.fill_(1)", "own = x.clone()", ONCE),
+    *_lines(
+        """
+        own.add_(y)
+        own.add_(y, alpha=0.1)
+        own.clamp_(-1, 1)
+        own.copy_(y)
+        own.fill_(1)
+        own.index_add_(0, labels[:4] % len(y), y[:4])
+        """,
+        "own = x.clone()",
+        ONCE,
+    ),
     *_lines(
         """
         i + j
@@ -218,6 +230,7 @@ MOVES = [
         x[:, ::2].contiguous()
         x.flip(1)
         x.roll(3, 1)
+        x.unfold(1, 16, 8).contiguous()
         x.tril()
         x.repeat(2, 1)
         x.repeat_interleave(2, 1)
@@ -254,6 +267,8 @@ LAYERS = [
     Call("F.linear(x, weight, bias)", multiply_adds="len(x) * weight.numel()"),
     Call("x[:3] @ weight.T", multiply_adds="3 * weight.numel()"),
     Call("x @ row"),
+    Call("line @ line"),
+    Call("i[:200] @ j[:200].T", dtypes=ONCE),
     Call("x.T @ x[:, :8]"),
     Call("tiny @ other_tiny"),
     Call("q @ k.transpose(-1, -2)", multiply_adds="result.numel() * q.shape[-1]"),

@@ -24,6 +24,7 @@ set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7 UNIT
 
 # Calls of declared functions go through these, so they are built for speed and not size.
 set_source_files_properties(bindings/declared_functions.cc bindings/passed_values.cc bindings/array_api.cc
+                            bindings/value_types.cc bindings/tensor_type.cc bindings/tensor_operators.cc
                             PROPERTIES COMPILE_OPTIONS -O2)
 # So are these, which run for each sample or batch of a loader.
 set_source_files_properties(bindings/sample_generators.cc bindings/sample_keeper.cc bindings/stack_samples.cc

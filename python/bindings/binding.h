@@ -5,6 +5,7 @@
 
 #include <exception>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "bindings/casters.h"
@@ -58,6 +59,23 @@ PyObject* translating_errors(const Body& body) {
     py::detail::try_translate_exceptions();
   }
   return nullptr;
+}
+
+/// A built-in function of one tensor, without the cost of pybind11's dispatch. `described` is
+/// pybind11's form of `function`, which gives the signature and takes every other argument.
+template <class Function>
+py::object direct_function(Function /*function*/, const py::cpp_function& described) {
+  static const py::handle kGeneral = described.inc_ref();
+  static const auto kName = described.attr("__name__").cast<std::string>();
+  static const auto kDoc = described.attr("__doc__").cast<std::string>();
+  const auto call = [](PyObject* /*self*/, PyObject* x) {
+    if (!is_tensor(x)) return PyObject_CallOneArg(kGeneral.ptr(), x);
+    return translating_errors([&] { return py::cast(Function()(unwrap(x))).release().ptr(); });
+  };
+  static PyMethodDef definition = {kName.c_str(), call, METH_O, kDoc.c_str()};
+  PyObject* builtin = PyCFunction_NewEx(&definition, nullptr, described.attr("__module__").ptr());
+  if (builtin == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(builtin);
 }
 
 /// Adds a method, or an overload of one, to `Tensor`.

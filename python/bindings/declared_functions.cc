@@ -30,6 +30,7 @@ class Callable {
   /// The arguments are those of a vectorcall.
   py::object call(PyObject* const* arguments, std::size_t positional, PyObject* keywords) const;
   void set_other_spelling(py::object other, std::optional<std::size_t> most_positional);
+  void add_synonyms(const std::vector<std::string>& group);
 
  private:
   using Parameter = DeclaredFunction::Parameter;
@@ -59,6 +60,8 @@ class Callable {
   /// For each parameter: its interned name, and its default or null.
   std::vector<py::handle> names_;
   Objects defaults_;
+  /// Further interned keywords, and their parameters' indices.
+  std::vector<std::pair<py::handle, std::size_t>> synonyms_;
   std::string name_;
   std::string doc_;
   PyMethodDef definition_;
@@ -76,6 +79,13 @@ PyObject* trampoline(PyObject* self, PyObject* const* arguments, Py_ssize_t posi
 
 PyCFunction entry_point() {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(trampoline));
+}
+
+/// Null unless `function` is a declared function.
+Callable* find_callable(const py::object& function) {
+  const bool is_declared =
+      PyCFunction_Check(function.ptr()) && PyCFunction_GetFunction(function.ptr()) == entry_point();
+  return is_declared ? callable_of(PyCFunction_GetSelf(function.ptr())) : nullptr;
 }
 
 Callable::Callable(const DeclaredFunction& function, bool is_method)
@@ -103,6 +113,19 @@ Callable::Callable(const DeclaredFunction& function, bool is_method)
 void Callable::set_other_spelling(py::object other, std::optional<std::size_t> most_positional) {
   other_spelling_ = other.release();
   most_positional_ = std::min(most_positional_, most_positional.value_or(most_positional_));
+}
+
+void Callable::add_synonyms(const std::vector<std::string>& group) {
+  const auto is_in_group = [&](const Parameter& each) {
+    return !each.is_variadic && std::ranges::count(group, each.name) != 0;
+  };
+  if (std::ranges::count_if(parameters_, is_in_group) != 1) return;
+  const std::size_t index = std::ranges::find_if(parameters_, is_in_group) - parameters_.begin();
+  for (const std::string& keyword : group) {
+    PyObject* interned = PyUnicode_InternFromString(keyword.c_str());
+    if (interned == nullptr) throw py::error_already_set();
+    synonyms_.emplace_back(interned, index);
+  }
 }
 
 py::object Callable::call_other_spelling(PyObject* const* arguments, std::size_t positional,
@@ -174,6 +197,9 @@ std::optional<std::size_t> Callable::index_of(py::handle keyword) const {
   // Keywords in source code are interned, but those from a dict need not be.
   auto found = std::ranges::find_if(names_, [&](py::handle name) { return name.is(keyword); });
   if (found == names_.end()) {
+    for (const auto& [synonym, index] : synonyms_) {
+      if (synonym.is(keyword)) return index;
+    }
     found = std::ranges::find_if(names_, [&](py::handle name) { return name.equal(keyword); });
   }
   const std::size_t index = found - names_.begin();
@@ -256,12 +282,15 @@ py::object make_callable(const DeclaredFunction& function, const py::str& module
 
 bool set_other_spelling(const py::object& function, py::object other,
                         std::optional<std::size_t> most_positional) {
-  if (!PyCFunction_Check(function.ptr()) ||
-      PyCFunction_GetFunction(function.ptr()) != entry_point())
-    return false;
-  callable_of(PyCFunction_GetSelf(function.ptr()))
-      ->set_other_spelling(std::move(other), most_positional);
-  return true;
+  Callable* callable = find_callable(function);
+  if (callable != nullptr) callable->set_other_spelling(std::move(other), most_positional);
+  return callable != nullptr;
+}
+
+void add_synonyms(const py::object& function, const std::vector<std::vector<std::string>>& groups) {
+  Callable* callable = find_callable(function);
+  if (callable == nullptr) return;
+  for (const std::vector<std::string>& group : groups) callable->add_synonyms(group);
 }
 
 void bind_declared_functions(Modules& modules) {

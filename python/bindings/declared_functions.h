@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "bindings/binding.h"
 #include "plait/extension/function.h"
 
@@ -17,6 +20,10 @@ py::object make_callable(const DeclaredFunction& function, const py::str& module
 /// that fit pay nothing for this. Returns false if `function` is not a declared function.
 bool set_other_spelling(const py::object& function, py::object other,
                         std::optional<std::size_t> most_positional);
+
+/// If a declared function has just one parameter in a group, it takes the group's other keywords
+/// for that parameter, and spares its other spelling those calls.
+void add_synonyms(const py::object& function, const std::vector<std::vector<std::string>>& groups);
 
 /// Puts each function that has been declared so far in its `PythonPlace`, except extensions'.
 void bind_declared_functions(Modules& modules);

@@ -17,8 +17,8 @@ template <class Getter>
 void def_property(const char* name, Getter getter, const char* doc,
                   const py::object& setter = py::none()) {
   const py::handle property = reinterpret_cast<PyObject*>(&PyProperty_Type);
-  tensor_type().attr(name) =
-      property(py::cpp_function(getter, py::is_method(tensor_type())), setter, py::none(), doc);
+  const py::cpp_function described(getter, py::is_method(tensor_type()));
+  tensor_type().attr(name) = property(direct_function(getter, described), setter, py::none(), doc);
 }
 
 template <class Setter>
@@ -34,7 +34,7 @@ void bind_properties() {
         return x.shape();
       },
       "The length of each axis.");
-  def_property("ndim", &Tensor::ndim, "The number of axes.");
+  def_property("ndim", [](const Tensor& x) { return x.ndim(); }, "The number of axes.");
   def_property(
       "size",
       [](const Tensor& x) {
@@ -42,20 +42,26 @@ void bind_properties() {
         return x.size();
       },
       "The number of elements.");
-  def_property("strides", &Tensor::strides,
-               "The distance between neighbours along each axis, in elements.");
-  def_property("dtype", &Tensor::dtype, "The type of the elements.");
-  def_property("device", &Tensor::device, "Where it lives and its operators run.");
-  def_property("T", &Tensor::T, "A view with the axes reversed.");
-  def_property("mT", &Tensor::mT, "A view with the last two axes swapped.");
-  def_property("is_leaf", &Tensor::is_leaf,
-               "False if a recorded operator made it. Only leaves keep a gradient.");
-  def_property("requires_grad", &Tensor::requires_grad,
-               "Whether autograd tracks it. It can be set on a leaf.",
-               setter([](const Tensor& x, bool wanted) { x.set_requires_grad(wanted); }));
-  def_property("data", &Tensor::detach,
-               "The same memory, outside autograd. Setting it calls `set_data`.",
-               setter(&Tensor::set_data));
+  def_property(
+      "strides", [](const Tensor& x) { return x.strides(); },
+      "The distance between neighbours along each axis, in elements.");
+  def_property("dtype", [](const Tensor& x) { return x.dtype(); }, "The type of the elements.");
+  def_property(
+      "device", [](const Tensor& x) { return x.device(); },
+      "Where it lives and its operators run.");
+  def_property("T", [](const Tensor& x) { return x.T(); }, "A view with the axes reversed.");
+  def_property(
+      "mT", [](const Tensor& x) { return x.mT(); }, "A view with the last two axes swapped.");
+  def_property(
+      "is_leaf", [](const Tensor& x) { return x.is_leaf(); },
+      "False if a recorded operator made it. Only leaves keep a gradient.");
+  def_property(
+      "requires_grad", [](const Tensor& x) { return x.requires_grad(); },
+      "Whether autograd tracks it. It can be set on a leaf.",
+      setter([](const Tensor& x, bool wanted) { x.set_requires_grad(wanted); }));
+  def_property(
+      "data", [](const Tensor& x) { return x.detach(); },
+      "The same memory, outside autograd. Setting it calls `set_data`.", setter(&Tensor::set_data));
   def_property(
       "grad", [](const Tensor& x) { return or_none(x.grad()); },
       "The gradient that `backward` has accumulated, or None.",

@@ -1,5 +1,6 @@
 // Python's operators on tensors.
 
+#include <array>
 #include <string>
 
 #include "bindings/binding.h"
@@ -22,6 +23,38 @@ PyObject* direct_slot(PyObject* left, PyObject* right) {
     OwnedOperand b;
     if (!load(left, a) || !load(right, b)) Py_RETURN_NOTIMPLEMENTED;
     return to_python(kFunction(a.borrow(), b.borrow())).release().ptr();
+  });
+}
+
+template <BinaryFunction kFunction>
+PyObject* in_place_slot(PyObject* self, PyObject* right) {
+  return translating_errors([&]() -> PyObject* {
+    OwnedOperand other;
+    if (!load(right, other)) Py_RETURN_NOTIMPLEMENTED;
+    check_not_view_copy(unwrap(self));
+    return to_python(update_in_place(unwrap(self), kFunction, other.borrow())).release().ptr();
+  });
+}
+
+PyObject* comparison_slot(PyObject* left, PyObject* right, int comparison) {
+  // From `Py_LT` to `Py_GE`.
+  constexpr std::array kSlots = {direct_slot<less>,    direct_slot<less_equal>,
+                                 direct_slot<equal>,   direct_slot<not_equal>,
+                                 direct_slot<greater>, direct_slot<greater_equal>};
+  return kSlots.at(comparison)(left, right);
+}
+
+template <Tensor (*kFunction)(const Tensor&)>
+PyObject* unary_slot(PyObject* self) {
+  return translating_errors([&] { return to_python(kFunction(unwrap(self))).release().ptr(); });
+}
+
+PyObject* matmul_slot(PyObject* left, PyObject* right) {
+  return translating_errors([&]() -> PyObject* {
+    Tensor a;
+    Tensor b;
+    if (!load(left, a) || !load(right, b)) Py_RETURN_NOTIMPLEMENTED;
+    return to_python(matmul(a, b)).release().ptr();
   });
 }
 
@@ -73,11 +106,22 @@ const Binding kBinding([](Modules& /*modules*/) {
       py::is_operator());
 
   // The methods above still serve subclasses and the type stubs.
-  PyNumberMethods& slots = *reinterpret_cast<PyTypeObject*>(tensor_type().ptr())->tp_as_number;
+  PyTypeObject& type = *reinterpret_cast<PyTypeObject*>(tensor_type().ptr());
+  type.tp_richcompare = comparison_slot;
+  PyNumberMethods& slots = *type.tp_as_number;
   slots.nb_add = direct_slot<add>;
   slots.nb_subtract = direct_slot<subtract>;
   slots.nb_multiply = direct_slot<multiply>;
   slots.nb_true_divide = direct_slot<divide>;
+  slots.nb_and = direct_slot<bitwise_and>;
+  slots.nb_or = direct_slot<bitwise_or>;
+  slots.nb_inplace_add = in_place_slot<add>;
+  slots.nb_inplace_subtract = in_place_slot<subtract>;
+  slots.nb_inplace_multiply = in_place_slot<multiply>;
+  slots.nb_inplace_true_divide = in_place_slot<divide>;
+  slots.nb_negative = unary_slot<negative>;
+  slots.nb_invert = unary_slot<bitwise_invert>;
+  slots.nb_matrix_multiply = matmul_slot;
 });
 
 }  // namespace

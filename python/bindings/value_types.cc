@@ -25,9 +25,9 @@ std::array<py::handle, kAllDTypes.size()> dtype_objects;
 py::handle free_dim_type;
 
 bool load_integer(py::handle object, std::int64_t& value) {
-  if (PyIndex_Check(object.ptr()) == 0 || is_tensor(object) || py::isinstance<py::array>(object)) {
+  if (!PyLong_Check(object.ptr()) &&
+      (PyIndex_Check(object.ptr()) == 0 || is_tensor(object) || py::isinstance<py::array>(object)))
     return false;
-  }
   int overflow = 0;
   value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
   if (overflow != 0) fail(ErrorKind::kValue, "an integer is too large for 64 bits");
@@ -46,6 +46,7 @@ bool load_element(py::handle object, Dim& value) { return load(object, value); }
 template <class List>
 bool load_list(py::handle object, List& values) {
   values.clear();
+  if (PyLong_Check(object.ptr())) return load_element(object, values.emplace_back());
   const bool is_sequence = PyTuple_Check(object.ptr()) || PyList_Check(object.ptr()) ||
                            PyRange_Check(object.ptr()) || py::isinstance<py::array>(object);
   if (!is_sequence) return load_element(object, values.emplace_back());
@@ -63,7 +64,8 @@ bool load_list(py::handle object, List& values) {
 template <class List>
 py::object to_tuple(const List& values) {
   py::tuple tuple(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) tuple[i] = py::cast(values[i]);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    PyTuple_SET_ITEM(tuple.ptr(), i, py::cast(values[i]).release().ptr());
   return tuple;
 }
 
@@ -271,7 +273,13 @@ py::object to_python(Scalar value) {
 py::object to_python(DType value) {
   return py::reinterpret_borrow<py::object>(dtype_objects.at(static_cast<std::size_t>(value)));
 }
-py::object to_python(Device value) { return py::cast(DeviceObject{value}); }
+py::object to_python(Device value) {
+  static std::array<std::array<py::handle, kMaxDevicesPerType>, kDeviceTypeCount> objects;
+  py::handle& object = objects.at(static_cast<std::size_t>(value.type())).at(value.index());
+  if (!object) object = py::cast(DeviceObject{value}).release();
+  return py::reinterpret_borrow<py::object>(object);
+}
+
 py::object to_python(Dim value) {
   return value.is_symbolic() ? py::cast(FreeDim{value}) : py::int_(value.value());
 }

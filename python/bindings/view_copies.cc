@@ -49,6 +49,14 @@ Tensor view_method(const Tensor& x, const Shape& shape) {
   return as_view_of(x, reshape(x, shape));
 }
 
+Tensor write_through(const Tensor& x, const Operand& value) {
+  PLAIT_COMPOSITE_IN(kCore, write_through, "write_through(x, value)",
+                     "`x.assign(value)`, unless x is a view that had to be a copy. It returns x.");
+  check_not_view_copy(x);
+  value.is_tensor() ? x.assign(value.tensor()) : x.assign(value.scalar());
+  return x;
+}
+
 }  // namespace
 
 Tensor as_view_of(const Tensor& source, Tensor result) {

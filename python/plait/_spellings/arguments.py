@@ -11,6 +11,8 @@ from plait._C.spellings import shape_of
 
 Dims = int | Sequence[int] | None
 Operand = Tensor | float
+# A union that is written in a call is built anew each time.
+_SEQUENCES = (tuple, list, range)
 
 
 def integers(given: Sequence[Any], by_keyword: Any = None) -> tuple[Any, ...]:
@@ -22,7 +24,7 @@ def integers(given: Sequence[Any], by_keyword: Any = None) -> tuple[Any, ...]:
         if given:
             raise TypeError(f"received {given} by position and {by_keyword} by keyword; give one")
         given = (by_keyword,)
-    if len(given) == 1 and isinstance(given[0], tuple | list | range):
+    if len(given) == 1 and isinstance(given[0], _SEQUENCES):
         given = given[0]
     for each in given:
         if isinstance(each, Tensor):
@@ -37,10 +39,10 @@ def number(value: Any) -> Any:
 
 def axis_of(x: Tensor, dim: int) -> int:
     """`dim`, counted from the front."""
-    dim = operator.index(dim)
-    if not -x.ndim <= dim < x.ndim:
+    dim, ndim = operator.index(dim), x.ndim
+    if not -ndim <= dim < ndim:
         raise IndexError(f"dim {dim} is out of range for the shape {shape_of(x)}")
-    return dim % x.ndim
+    return dim % ndim
 
 
 def axes_of(x: Tensor, dim: Dims) -> Dims:
@@ -48,7 +50,7 @@ def axes_of(x: Tensor, dim: Dims) -> Dims:
 
     An empty one means all, and a tensor with no axes counts as having one.
     """
-    if isinstance(dim, tuple | list) and not dim:
+    if isinstance(dim, _SEQUENCES) and not dim:
         return None
     return None if x.ndim == 0 and dim in (0, -1, (0,), (-1,), [0], [-1]) else dim
 

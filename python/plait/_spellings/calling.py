@@ -24,7 +24,7 @@ Keywords = dict[str, Any]
 
 # A keyword that a function lacks stands for the one in its group that the function has.
 # PyTorch's usual one comes first.
-_SYNONYMS = [
+_SYNONYM_LINES = [
     "input x x1 tensor A probabilities weights",
     "other x2 exponent vec2 B",
     "tensors arrays",
@@ -41,7 +41,8 @@ _SYNONYMS = [
     "n n_rows",
     "m n_cols",
 ]
-GROUPS = {name: group.split() for group in _SYNONYMS for name in group.split()}
+SYNONYMS = [line.split() for line in _SYNONYM_LINES]
+GROUPS = {name: group for group in SYNONYMS for name in group}
 # These change where a result lies in memory, and never its values.
 _HINTS = ("pin_memory", "memory_format")
 # With these, `axis` and `dim` give different results.
@@ -227,10 +228,10 @@ def taking_inplace(function: Callable[..., Tensor]) -> Function:
     """`function`, with PyTorch's `inplace` as a further parameter."""
 
     def call(input: Tensor, *args: Any, inplace: bool = False, **kwargs: Any) -> Tensor:
-        if len(args) == len(_signature(function).parameters):
+        if args and len(args) == len(_signature(function).parameters):
             args, inplace = args[:-1], args[-1]
         if inplace:
-            return in_place.overwrite(function, input, *args, **kwargs)
+            return in_place.overwrite_in_one_pass(function, input, *args, **kwargs)
         return function(input, *args, **kwargs)
 
     return call

@@ -10,7 +10,6 @@ import numpy as np
 from plait import _C
 from plait._C import Device, Dim, DType, Tensor, ops
 from plait._C.spellings import shape_of
-from plait._inspection import isdtype
 from plait._spellings.arguments import Operand, integers, number
 from plait._spellings.sizes import Size
 
@@ -184,9 +183,8 @@ def _new_filled(value: int) -> Callable[..., Tensor]:
         requires_grad: bool = False,
     ) -> Tensor:
         shape = integers(sizes, size)
-        return new_full(
-            input, shape, value, dtype=dtype, device=device, requires_grad=requires_grad
-        )
+        dtype, device = dtype or input.dtype, input.device if device is None else device
+        return ops.full(shape, value, dtype=dtype, device=device, requires_grad=requires_grad)
 
     return new_filled
 
@@ -256,7 +254,7 @@ def randint(
         raise TypeError("randint: needs (high, size) or (low, high, size), where size is a tuple")
     least, most = map(number, [0, *given][-3:-1])
     wanted = _C.as_dtype(dtype or _C.int64)
-    drawn = wanted if isdtype(wanted, "integral") else None
+    drawn = None if wanted is _C.bool or wanted.is_floating_point else wanted
     made = ops.randint(least, most, integers(given[-1:]), dtype=drawn, device=device)
     return _tracked(made.astype(wanted), requires_grad)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from plait import _C
 from plait._C import DType, Tensor, functional, ops
 from plait._C.spellings import shape_of
 from plait._inspection import result_type
 from plait._spellings.arguments import Operand
-from plait._spellings.in_place import overwrite
+from plait._spellings.in_place import overwrite, overwrite_in_one_pass
 
 Rounding = Literal["trunc", "floor"] | None
 
@@ -22,7 +23,17 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     return ops.add(input, scaled(other, alpha))
 
 
+def _is_worth_one_pass(other: Operand, alpha: Any) -> bool:
+    """Whether it scales a floating tensor that autograd does not follow, as optimizers do."""
+    is_one = type(alpha) is int and alpha == 1
+    if is_one or not isinstance(other, Tensor):
+        return False
+    return other.dtype.is_floating_point and not (other.requires_grad and ops.is_grad_enabled())
+
+
 def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    if _is_worth_one_pass(other, alpha):
+        return overwrite_in_one_pass(_C.add_product, input, other, alpha)
     input += scaled(other, alpha)
     return input
 
@@ -32,6 +43,8 @@ def subtract(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
 
 
 def subtract_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    if _is_worth_one_pass(other, alpha):
+        return overwrite_in_one_pass(_C.add_product, input, other, alpha, -1)
     input -= scaled(other, alpha)
     return input
 
@@ -69,15 +82,11 @@ def divide_(input: Tensor, other: Operand, *, rounding_mode: Rounding = None) ->
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    return ops.add(input, ops.multiply(scaled(tensor1, value), tensor2))
-
-
-def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    return overwrite(addcmul, input, tensor1, tensor2, value=value)
+    return _C.add_product(input, tensor1, tensor2, value)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
-    return ops.add(input, ops.divide(scaled(tensor1, value), tensor2))
+    return _C.add_quotient(input, tensor1, tensor2, value)
 
 
 def frac(input: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from plait import _C
 from plait._C import Tensor, ops
-from plait._C.spellings import check_not_view_copy, rebind, shape_of
+from plait._C.spellings import overwrite_by_formula, rebind, shape_of
 from plait._inspection import kind_order
 from plait._lengths import same
 from plait._spellings.arguments import Operand
@@ -28,6 +28,16 @@ def overwrite(function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwarg
         return value
 
     return write(function(x.copy(), *map(kept, args), **{k: kept(v) for k, v in kwargs.items()}), x)
+
+
+def overwrite_in_one_pass(
+    function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any
+) -> Tensor:
+    """`overwrite`, for a function that ends with the only formula to read `x`, comparisons aside."""
+    result = overwrite_by_formula(function, (x, *args), kwargs)
+    if result is None:
+        return overwrite(function, x, *args, **kwargs)
+    return x if result is x else write(result, x)
 
 
 def write(result: Tensor, target: Tensor) -> Tensor:
@@ -65,15 +75,13 @@ def detach_(input: Tensor) -> Tensor:
 
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
-    check_not_view_copy(input)
-    input.assign(src)
-    return input
+    return _C.write_through(input, src)
 
 
 def fill_(input: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim != 0:
         raise ValueError(f"fill_: needs one value; received the shape {shape_of(value)}")
-    return copy_(input, value)
+    return _C.write_through(input, value)
 
 
 def zero_(input: Tensor) -> Tensor:

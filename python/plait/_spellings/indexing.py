@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from plait import _C
 from plait._C import Tensor, ops
+from plait._C import spellings as native
 from plait._C.spellings import shape_of
-from plait._lengths import is_free, same
+from plait._lengths import same
 from plait._spellings.arguments import Operand, axis_of
 from plait._spellings.elementwise import scaled
+from plait._spellings.in_place import overwrite
 
 
-def _covered(caller: str, x: Tensor, index: Tensor, but: int | None) -> tuple[slice, ...]:
-    """The slices of `x` that `index` covers, on every axis except `but`.
-
-    PyTorch's index does not broadcast, and may be smaller than `x`. If the index covers all of `x`,
-    the result is empty.
-    """
-    lengths, covered = shape_of(x), shape_of(index)
-    fits = len(lengths) == len(covered)
-    part: list[slice] = []
-    for axis, (length, used) in enumerate(zip(lengths, covered, strict=False)):
-        if axis != but and not same(length, used):
-            part += [slice(None)] * (axis - len(part)) + [slice(used)]
-            fits = fits and (is_free(length) or is_free(used) or used < length)
-    if not fits:
-        raise ValueError(
-            f"{caller}: an index of shape {covered} must lie within the shape {lengths}"
-            + ("" if but is None else f", except along dim {but}")
-        )
-    return tuple(part)
-
-
-def _within(x: Tensor, part: tuple[slice, ...]) -> Tensor:
-    return x[part] if part else x
+# A scatter is sparse if the tensor has this many elements for each index.
+_SPARSE = 16
 
 
 def _like(value: Operand, x: Tensor) -> Operand:
@@ -48,8 +30,7 @@ def _like(value: Operand, x: Tensor) -> Operand:
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    part = _covered("gather", input, index, axis_of(input, dim))
-    return ops.take_along_axis(_within(input, part), index, dim)
+    return ops.take_along_axis(_C.covered_part("gather", input, index, dim), index, dim)
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -58,16 +39,41 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return ops.take_along_axis(input, indices, dim)
 
 
+def _source(src: Operand, x: Tensor, index: Tensor) -> Operand:
+    """The values that a scatter into `x` reads."""
+    if not isinstance(src, Tensor):
+        return _like(src, x)
+    return _C.covered_part("scatter", src, index) if src.ndim > 0 else src
+
+
 def _scattered(write: Any, x: Tensor, dim: int, index: Tensor, src: Operand) -> Tensor:
-    if isinstance(src, Tensor) and src.ndim > 0:
-        src = _within(src, _covered("scatter", src, index, None))
-    part = _covered("scatter", x, index, axis_of(x, dim))
-    written: Tensor = write(_within(x, part), index, _like(src, x), dim)
-    if not part:
+    values = _source(src, x, index)
+    part = _C.covered_part("scatter", x, index, dim)
+    written: Tensor = write(part, index, values, dim)
+    if part is x:
         return written
     whole = x.copy()
-    whole[part] = written
+    _C.covered_part("scatter", whole, index, dim).assign(written)
     return whole
+
+
+def _may_write_directly(x: Tensor, *operands: object) -> bool:
+    """False in a graph, which has nodes only for the functions that return a new tensor."""
+    native.check_not_view_copy(x)
+    return not _C.sym.wants_node([x, *(each for each in operands if isinstance(each, Tensor))])
+
+
+def _scatter_if_sparse(
+    x: Tensor, dim: int, index: Tensor, src: Operand, adds: bool = False
+) -> bool:
+    """Scatters in place, unless the index is so large that writing all of `x` again is quicker."""
+    if not _may_write_directly(x, index, src):
+        return False
+    if _SPARSE * math.prod(shape_of(index)) > math.prod(shape_of(x)):
+        return False
+    values = _source(src, x, index)
+    native.scatter_in_place(_C.covered_part("scatter", x, index, dim), index, values, dim, adds)
+    return True
 
 
 def scatter(
@@ -87,6 +93,27 @@ def scatter(
     if reduce not in (None, "add"):
         raise ValueError(f"scatter: reduce is None, 'add' or 'multiply', not {reduce!r}")
     return _scattered(ops.scatter_add if reduce else ops.scatter, input, dim, index, source)
+
+
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: float | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    source = value if src is None else src
+    if source is not None and reduce is None and _scatter_if_sparse(input, dim, index, source):
+        return input
+    return overwrite(scatter, input, dim, index, source, reduce=reduce)
+
+
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    if _scatter_if_sparse(input, dim, index, src, adds=True):
+        return input
+    return overwrite(scatter_add, input, dim, index, src)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -122,6 +149,15 @@ def index_add(
     return ops.index_add(input, _along(input, dim, index)[-1], scaled(source, alpha), dim)
 
 
+def index_add_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor:
+    if not _may_write_directly(input, index, source):
+        return overwrite(index_add, input, dim, index, source, alpha=alpha)
+    native.index_add_in_place(input, _along(input, dim, index)[-1], scaled(source, alpha), dim)
+    return input
+
+
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     input[_along(input, dim, index)] = value
     return input
@@ -143,14 +179,26 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     if not accumulate:
-        result = input.copy()
-        result[tuple(indices)] = values
-        return result
+        return index_put_(input.copy(), indices, values)
     flat = ops.flatten(input)
     everywhere = ops.arange(shape_of(flat)[0], device=input.device).reshape(shape_of(input))
     places = everywhere[tuple(indices)]
     added = ops.flatten(ops.broadcast_to(values, shape_of(places)))
     return ops.scatter_add(flat, ops.flatten(places), added).reshape(shape_of(input))
+
+
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    if not accumulate:
+        input[tuple(indices)] = values
+    elif all(isinstance(x, Tensor) for x in indices) and _may_write_directly(
+        input, *indices, values
+    ):
+        native.index_accumulate(input, indices, values)
+    else:
+        overwrite(index_put, input, indices, values, accumulate)
+    return input
 
 
 def _checked_mask(caller: str, mask: Tensor) -> Tensor:

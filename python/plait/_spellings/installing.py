@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from plait._C import Tensor
-from plait._C.spellings import as_method, set_other_spelling
+from plait._C.spellings import add_synonyms, as_method, set_other_spelling
 from plait._spellings import calling, einops_backend, in_place
 from plait._spellings.calling import Function, Spelling
 from plait._spellings.table import TABLE, VALUES, Place, Row
@@ -38,6 +38,7 @@ ADDED: set[tuple[Place, str]] = set()
 def entries(row: Row) -> Iterator[Entry]:
     places = [each for each in (*MODULES, Place.METHOD, Place.PROPERTY) if each in row.places]
     changer = in_place.overwrite if Place.IN_PLACE in row.places else None
+    changer = in_place.overwrite_in_one_pass if Place.ONE_FORMULA in row.places else changer
     changer = in_place.reshape_in_place if Place.RESHAPES in row.places else changer
     takes_inplace = Place.TAKES_INPLACE in row.places
     for item in row.names.split():
@@ -79,6 +80,8 @@ def _add_fallback(owner: Any, entry: Entry, own: Function, options: set[Place]) 
     ).entry()
     if is_method and Place.NO_BARE_AXIS in options:
         fallback = calling.refusing_bare_axis(name, fallback)
+    if entry.function is own:
+        add_synonyms(own, calling.SYNONYMS)
     most_positional = 1 if is_method and Place.BY_POSITION in options else None
     if not set_other_spelling(own, fallback, most_positional):
         setattr(owner, name, _named(calling.either(own, fallback), own, owner.__name__, name))
@@ -91,6 +94,7 @@ def _add(owner: Any, entry: Entry, options: set[Place], numpy_form: Function | N
         setattr(owner, name, as_method(function) if is_method else function)
         fallback = Spelling(name, function, function, is_fallback=True, draws=draws)
         set_other_spelling(function, fallback.entry())
+        add_synonyms(function, calling.SYNONYMS)
         return
     call = Spelling(name, function, numpy_form, is_method=is_method, draws=draws).entry()
     home = ("plait", f"Tensor.{name}") if is_method else (owner.__name__, name)

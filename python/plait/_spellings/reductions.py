@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from plait import _C
 from plait._C import DType, Tensor, linalg, ops
 from plait._C.spellings import shape_of
-from plait._spellings.arguments import Dims, Operand, axes_of
+from plait._spellings.arguments import Dims, Operand, axes_of, axis_of
 from plait._statistics import ValuesAndIndices
 
 
@@ -233,7 +233,9 @@ def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> ValuesAndIndices:
     """The sorted values, and the indices that they came from. It is always stable."""
-    return _picked(input, argsort(input, dim, descending), dim, keepdim=True)
+    if input.ndim == 0 or _C.sym.is_symbol(input):
+        return _picked(input, argsort(input, dim, descending), dim, keepdim=True)
+    return topk(input, shape_of(input)[axis_of(input, dim)], dim, descending)
 
 
 def topk(
@@ -346,6 +348,8 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """The distinct elements, or slices along `dim`, in ascending order."""
+    if dim is None and not (return_inverse or return_counts):
+        return ops.unique_values(input)
     if dim is None:
         values, _, inverse, counts = _C.unique_all(input)
         return _wanted((values, inverse, counts), return_inverse, return_counts)

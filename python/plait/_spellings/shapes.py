@@ -69,12 +69,7 @@ def t(input: Tensor) -> Tensor:
 
 def expand(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
     """Broadcasts to a shape, in which -1 keeps a length."""
-    wanted, shape = integers(sizes, size), shape_of(input)
-    added = len(wanted) - len(shape)
-    if added < 0:
-        raise ValueError(f"expand: {wanted} has fewer dimensions than the shape {shape}")
-    kept = [old if _is(new, -1) else new for old, new in zip(shape, wanted[added:], strict=True)]
-    return ops.broadcast_to(input, (*wanted[:added], *kept))
+    return _C.expand(input, integers(sizes, size))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:

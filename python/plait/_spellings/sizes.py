@@ -103,15 +103,18 @@ class MemoryFormat(enum.Enum):
     preserve_format = None
 
 
+# Looking up a member, or its value, takes longer than many a call.
+_ROW_MAJOR, _AS_IT_IS = MemoryFormat.contiguous_format, MemoryFormat.preserve_format
+
+
 def contiguous(
     input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format
 ) -> Tensor:
-    order = memory_format.value
-    if order is None:
-        return input
-    if not order:
+    if memory_format is _ROW_MAJOR:
         return ops.ascontiguousarray(input)
-    dense = ops.ascontiguousarray(ops.permute_dims(input, order))
+    if memory_format is _AS_IT_IS:
+        return input
+    dense = ops.ascontiguousarray(ops.permute_dims(input, memory_format.value))
     return ops.moveaxis(dense, -1, 1)
 
 

@@ -33,6 +33,7 @@ class Place(enum.Flag):
     FUNCTION = enum.auto()  # `plait.name`
     METHOD = enum.auto()  # `x.name()`
     IN_PLACE = enum.auto()  # `x.name_()`, which writes the result into x
+    ONE_FORMULA = enum.auto()  # The same, by `overwrite_in_one_pass`
     RESHAPES = enum.auto()  # `x.name_()`, which makes x be the view
     PROPERTY = enum.auto()  # `x.name`
     LINALG = enum.auto()  # `plait.linalg.name`
@@ -57,26 +58,26 @@ BOTH = FUNCTION | METHOD
 TABLE = [
     # Elementwise
     Row(
-        BOTH | IN_PLACE,
+        BOTH | Place.ONE_FORMULA,
         ops,
         """abs absolute=abs neg=negative negative reciprocal square sqrt rsqrt exp expm1 log log1p
         log2 log10 erf sigmoid sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh
         arcsin=asin arccos=acos arctan=atan arctan2=atan2 arcsinh=asinh arccosh=acosh arctanh=atanh
-        floor ceil trunc fix=trunc pow floor_divide remainder hypot copysign nextafter
+        floor ceil trunc fix=trunc pow floor_divide remainder hypot copysign
         eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal
         not_equal less less_equal greater greater_equal
         logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
-        bitwise_not=bitwise_invert bitwise_left_shift bitwise_right_shift tril triu
-        fmod exp2 logit xlogy deg2rad rad2deg sinc lerp heaviside nan_to_num lgamma digamma erfc
-        erfinv""",
+        bitwise_not=bitwise_invert bitwise_left_shift bitwise_right_shift
+        fmod exp2 xlogy deg2rad rad2deg sinc lerp nan_to_num lgamma digamma erfc erfinv""",
     ),
+    Row(BOTH | IN_PLACE, ops, "nextafter tril triu logit heaviside"),
     Row(
         BOTH,
         ops,
         """maximum minimum fmax fmin logaddexp isnan isinf isposinf isneginf isfinite isclose
         signbit positive conj""",
     ),
-    Row(BOTH | IN_PLACE, functional, "relu"),
+    Row(BOTH | Place.ONE_FORMULA, functional, "relu"),
     Row(
         FUNCTION,
         functional,
@@ -88,7 +89,12 @@ TABLE = [
         BOTH | IN_PLACE,
         elementwise,
         """add sub=subtract subtract mul=multiply multiply div=divide divide true_divide=divide
-        addcmul addcdiv frac round sign sgn=sign clamp clip=clamp clamp_min clamp_max""",
+        frac round sign sgn=sign""",
+    ),
+    Row(
+        BOTH | Place.ONE_FORMULA,
+        elementwise,
+        "addcmul addcdiv clamp clip=clamp clamp_min clamp_max",
     ),
     Row(BOTH, elementwise, "softmax log_softmax"),
     Row(FUNCTION, elementwise, "rsub where"),
@@ -149,9 +155,9 @@ TABLE = [
     Row(
         BOTH | IN_PLACE,
         indexing,
-        """scatter scatter_add scatter_reduce index_add index_fill index_copy index_put
-        masked_fill masked_scatter""",
+        "scatter scatter_add scatter_reduce index_add index_fill index_copy index_put masked_scatter",
     ),
+    Row(BOTH | Place.ONE_FORMULA, indexing, "masked_fill"),
     Row(METHOD, indexing, "fill_diagonal_ __contains__=contains"),
     Row(BOTH, ops, "take"),
     # Products and linear algebra

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, SupportsIndex
 
 from plait import _C
 from plait._C import Device, DType, Tensor
-from plait._C.ops import is_grad_enabled
+from plait._spellings.in_place import overwrite_in_one_pass
 from plait.nn.module import Module
 from plait.nn.parameter import Parameter
 
@@ -59,7 +59,4 @@ class InplaceLayer(Layer):
     def _call(self, function: Callable[..., Tensor], input: Tensor, *settings: Any) -> Tensor:
         if not self.inplace:
             return function(input, *settings)
-        # The gradient may need the values that are about to be overwritten.
-        is_recorded = input.requires_grad and is_grad_enabled()
-        input[...] = function(input.copy() if is_recorded else input, *settings)
-        return input
+        return overwrite_in_one_pass(function, input, *settings)

@@ -11,9 +11,9 @@ class ReLU(InplaceLayer):
     """`max(input, 0)`."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if not (self.inplace and input.requires_grad):
+            return self._call(F.relu, input)
         result = F.relu(input)
-        if not self.inplace:
-            return result
         input[...] = result
         # The backward pass saves `result`. Returning it lets the next layer save the same memory.
         return result if result.requires_grad else input

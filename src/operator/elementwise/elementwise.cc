@@ -1,8 +1,13 @@
 #include "operator/elementwise/elementwise.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "backend/cpu/evaluate.h"
 #include "core/element.h"
 #include "core/fail.h"
+#include "core/scoped_value.h"
+#include "operator/elementwise/in_place.h"
 #include "operator/elementwise/spelled_out.h"
 #include "operator/elementwise/traced_number.h"
 #include "plait/extension/function.h"
@@ -10,6 +15,7 @@
 #include "plait/ops/creation.h"
 #include "tensor/autocast.h"
 #include "tensor/symbolic/phase.h"
+#include "tensor/tape.h"
 
 namespace plait {
 namespace {
@@ -75,6 +81,18 @@ SmallVector<int, 4> inputs_of_arguments(const ElementwiseAttrs& attrs) {
   return inputs;
 }
 
+/// Calls `visit(input)` for each input that the gradient of `argument` reads, and with -1 if it
+/// reads the result.
+template <class Visit>
+void for_each_kept(const ElementwiseAttrs& attrs, int argument, const Visit& visit) {
+  const expr::Formula& formula = *attrs.formula;
+  const SmallVector<int, 4> inputs = inputs_of_arguments(attrs);
+  for (const int source : formula.partial(argument).sources) {
+    if (source == formula.result_source()) visit(-1);
+    if (source < formula.arity() && inputs[source] >= 0) visit(inputs[source]);
+  }
+}
+
 void infer_elementwise(Inference& call) {
   const auto& attrs = call.attrs<ElementwiseAttrs>();
   const expr::Formula& formula = *attrs.formula;
@@ -83,13 +101,10 @@ void infer_elementwise(Inference& call) {
   call.add_output(std::move(shape), attrs.result, std::move(order));
   if (attrs.compute == int64 && formula.can_fail_on_integers()) call.set_can_fail();
 
-  const SmallVector<int, 4> inputs = inputs_of_arguments(attrs);
-  for (int argument = 0; argument < formula.arity(); ++argument) {
-    if (inputs[argument] < 0 || !call.needs_gradient(inputs[argument])) continue;
-    for (const int source : formula.partial(argument).sources) {
-      if (source == formula.result_source()) call.keep_output(0);
-      if (source < formula.arity() && inputs[source] >= 0) call.keep_input(inputs[source]);
-    }
+  for (int argument = 0, input = 0; argument < formula.arity(); ++argument) {
+    if (attrs.scalars[argument] || !call.needs_gradient(input++)) continue;
+    for_each_kept(attrs, argument,
+                  [&](int kept) { kept < 0 ? call.keep_output(0) : call.keep_input(kept); });
   }
 }
 
@@ -141,6 +156,43 @@ TensorList differentiate_elementwise(const GradientCall& call) {
     ++argument;
   }
   return gradients;
+}
+
+/// The target of the `overwrite_by_formula` that this thread is in, or null.
+thread_local const Tensor* overwritten = nullptr;
+
+/// `operands` are the target, and then the formula's tensors.
+void run_in_place(std::span<Tensor> operands, const Attributes& attributes) {
+  const Tensor& target = operands[0];
+  for (Tensor& x : operands.subspan(1)) {
+    if (!x.is(target) && may_overlap(target, x) && !same_elements(target, x)) x = x.copy();
+  }
+  invoke(kElementwiseInPlace, operands, attributes);
+}
+
+/// Whether the result is just like `target`, and nothing can leave it half written.
+bool can_write_into(const Tensor& target, Inputs inputs, const ElementwiseAttrs& attrs) {
+  if (attrs.result != target.dtype() ||
+      (attrs.compute == int64 && attrs.formula->can_fail_on_integers()))
+    return false;
+  return std::ranges::all_of(inputs, [&](const Tensor& x) {
+    return std::ranges::equal(
+        x.shape() | std::views::reverse,
+        target.shape() | std::views::reverse | std::views::take(x.ndim()),
+        [](Dim own, Dim length) { return own.matches(1) || own.matches(length); });
+  });
+}
+
+/// Copies the inputs that a gradient will read after `target` has been overwritten.
+void protect_kept_inputs(const Tensor& target, std::span<Tensor> inputs,
+                         const ElementwiseAttrs& attrs) {
+  for (int argument = 0, input = 0; argument < attrs.formula->arity(); ++argument) {
+    if (attrs.scalars[argument] || !inputs[input++].requires_grad()) continue;
+    for_each_kept(attrs, argument, [&](int kept) {
+      if (kept >= 0 && inputs[kept].impl().storage == target.impl().storage)
+        inputs[kept] = inputs[kept].copy();
+    });
+  }
 }
 
 }  // namespace
@@ -260,7 +312,32 @@ Tensor Elementwise::call(std::span<const Operand> operands) const {
     return node_ != nullptr ? record(operands) : spelled_out(formula_, operands);
   TensorOperands tensors;
   const Attributes attributes = naming_errors(name, [&] { return resolve(operands, tensors); });
+  if (overwritten != nullptr && rule_.typing != Typing::kComparison &&
+      std::ranges::any_of(tensors, [](const Tensor& x) { return x.is(*overwritten); }))
+      [[unlikely]] {
+    const Tensor& target = *overwritten;
+    const auto& attrs = attributes.as<ElementwiseAttrs>();
+    if (std::ranges::any_of(tensors,
+                            [&](const Tensor& x) { return write_needs_recording(target, x); })) {
+      protect_kept_inputs(target, tensors, attrs);
+    } else if (can_write_into(target, tensors, attrs)) {
+      tensors.insert(tensors.begin(), target);
+      run_in_place(tensors, attributes);
+      return target;
+    }
+  }
   return std::move(invoke(*this, tensors, attributes)[0]);
+}
+
+Tensor overwrite_by_formula(const Tensor& target, FunctionRef<Tensor()> compute) {
+  Tensor result = [&] {
+    const ScopedValue scope(overwritten, &target);
+    return compute();
+  }();
+  if (result.is(target) || result.dtype() != target.dtype() || result.shape() != target.shape())
+    return result;
+  target.assign(result);
+  return target;
 }
 
 void Elementwise::call_in_place(const Tensor& target, const Operand& other) const {
@@ -270,9 +347,7 @@ void Elementwise::call_in_place(const Tensor& target, const Operand& other) cons
     ElementwiseAttrs attrs = resolve(operands, tensors);
     check_in_place_result(target, broadcast_shapes(target.shape(), tensors.back().shape()),
                           attrs.result);
-    Tensor& last = tensors.back();
-    if (may_overlap(target, last) && !same_elements(target, last)) last = last.copy();
-    invoke(kElementwiseInPlace, tensors, std::move(attrs));
+    run_in_place(tensors, std::move(attrs));
   });
 }
 

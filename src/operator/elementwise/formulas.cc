@@ -64,9 +64,26 @@ const Elementwise kStraightThrough(
     "straight_through", Typing::kFloating,
     [](X value, X carrier) { return select(carrier, value, value); },
     [](X, X, X, X) { return Expr(0); }, [](X, X, X, X g) { return g; });
+const Elementwise kAddProduct("add_product", DTypeRule(Typing::kNumeric).inner(),
+                              [](X x, X a, X b, X scale) { return x + a * scale * b; });
+const Elementwise kAddQuotient("add_quotient", kInnerFloating,
+                               [](X x, X a, X b, X scale) { return x + a * scale / b; });
+
 const Elementwise kMakeFinite("make_finite", kInnerFloating, [](X x, X nan, X high, X low) {
   return select(x != x, nan, select(x == kInfinity, high, select(x == -kInfinity, low, x)));
 });
+
+Tensor add_product(const Tensor& x, const Tensor& a, const Operand& b, const Operand& scale) {
+  PLAIT_COMPOSITE_IN(kCore, add_product, "add_product(x, a, b, scale=1)",
+                     "x + a * scale * b, in one pass.");
+  return kAddProduct(x, a, b, scale);
+}
+
+Tensor add_quotient(const Tensor& x, const Tensor& a, const Tensor& b, const Operand& scale) {
+  PLAIT_COMPOSITE_IN(kCore, add_quotient, "add_quotient(x, a, b, scale=1)",
+                     "x + a * scale / b, in one pass.");
+  return kAddQuotient(x, a, b, scale);
+}
 
 }  // namespace
 

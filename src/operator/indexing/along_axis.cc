@@ -2,6 +2,7 @@
 
 #include "core/fail.h"
 #include "operator/creation/broadcast_zeros.h"
+#include "operator/indexing/in_place.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
 #include "operator/shape/positions_along.h"
@@ -154,16 +155,22 @@ bool picks_whole_slices(const Tensor& x, const Tensor& indices, int axis) {
   return x.ndim() > 1 && axis + 1 < x.ndim() && !indices.size().matches(0);
 }
 
-}  // namespace
-
-Tensor scatter_along(const Tensor& x, const Tensor& indices, const Operand& values,
-                     AlongAxisAttrs attrs) {
+Tensor spread_over_selection(const Tensor& x, const Tensor& indices, const Operand& values,
+                             const AlongAxisAttrs& attrs) {
   const Shape selection = selection_along(x, indices, attrs);
   Tensor spread = as_values_for(x, values, attrs.caller);
   if (spread.shape() != selection) {
     naming_errors(attrs.caller, [&] { check_assignable(spread.shape(), selection); });
     spread = broadcast_to(spread, selection);
   }
+  return spread;
+}
+
+}  // namespace
+
+Tensor scatter_along(const Tensor& x, const Tensor& indices, const Operand& values,
+                     AlongAxisAttrs attrs) {
+  const Tensor spread = spread_over_selection(x, indices, values, attrs);
   if (attrs.combining == Combining::kAdd && picks_whole_slices(x, indices, attrs.axis)) {
     Tensor line = indices;
     for (int i = x.ndim() - 1; i >= 0; --i) line = i == attrs.axis ? line : select(line, i, 0);
@@ -175,6 +182,15 @@ Tensor scatter_along(const Tensor& x, const Tensor& indices, const Operand& valu
   return run_along(kScatterAlong,
                    {is_tracked ? x : x.detach(), indices, is_tracked ? spread : spread.detach()},
                    attrs);
+}
+
+void scatter_in_place(const Tensor& x, const Tensor& indices, const Operand& values,
+                      std::int64_t axis, bool adds) {
+  const std::string_view caller = adds ? "scatter_add" : "scatter";
+  const AlongAxisAttrs attrs = {caller, axis_of(caller, x, axis)};
+  const Tensor spread = spread_over_selection(x, indices, values, attrs);
+  (adds ? accumulate_rows : assign_rows)(x, picked_positions(x, indices, attrs), spread,
+                                         all_axes_of(x));
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis) {

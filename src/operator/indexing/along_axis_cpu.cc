@@ -75,7 +75,7 @@ struct ScatterPlan {
         loop(std::array{starts.data(), &starts[1], &starts[2], &starts[3]}),
         width(call.outputs[0].strides[axis] == 1
                   ? 1
-                  : std::clamp<std::int64_t>((1 << 16) / length, 1,
+                  : std::clamp<std::int64_t>((1 << 17) / length, 1,
                                              std::min(kWidest, loop.sizes.back()))),
         bands(ceil_div(loop.sizes.back(), width)),
         tasks(product(loop.sizes) / loop.sizes.back() * bands),
@@ -125,6 +125,7 @@ void scatter_lines(const std::array<AnyMatrix, 4>& operands, const IndexChecker 
       const std::int64_t count = std::min(kRun, values.rows - done);
       load(values.at(done, 0).address, values.row_stride, loaded.data(), count);
       const auto* given = indices.at(done, 0).as<std::int64_t>();
+#pragma GCC unroll 4
       for (std::int64_t i = 0, step = indices.row_stride; i < count; ++i, given += step) {
         T& total = totals[checked(*given)];
         total = combined<kCombining>(total, loaded[i]);
@@ -142,6 +143,11 @@ void scatter_lines(const std::array<AnyMatrix, 4>& operands, const IndexChecker 
     }
     load(values.at(row, 0).address, values.column_stride, loaded.data(), width);
     const auto* given = indices.at(row, 0).as<std::int64_t>();
+    if (indices.column_stride == 0) {
+      T* line = totals + checked(*given) * width;
+      for (std::int64_t i = 0; i < width; ++i) line[i] = combined<kCombining>(line[i], loaded[i]);
+      continue;
+    }
     for (std::int64_t i = 0, step = indices.column_stride; i < width; ++i, given += step) {
       T& total = totals[checked(*given) * width + i];
       total = combined<kCombining>(total, loaded[i]);

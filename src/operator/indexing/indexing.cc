@@ -37,9 +37,8 @@ TensorList nonzero(const Tensor& x) {
   Tensor positions = true_positions(x.dtype() == bool_ ? x : x != 0);
   for (int axis = x.ndim() - 1; axis > 0; --axis) {
     const std::int64_t length = x.shape(axis).value();
-    const Tensor rest = floor_divide(positions, length);
-    coordinates[axis] = positions - rest * length;
-    positions = rest;
+    coordinates[axis] = positions % length;
+    positions = floor_divide(positions, length);
   }
   coordinates[0] = positions;
   return coordinates;

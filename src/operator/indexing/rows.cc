@@ -150,6 +150,24 @@ const Operator kAssignRows({
     .skips_on_failure = true,
 });
 
+const Operator kAccumulateRows({
+    .name = "accumulate_rows",
+    .infer =
+        [](Inference& call) {
+          call.require_layout(kRows);
+          call.require_layout(kValues);
+          call.mutate(kTable);
+        },
+    .cpu = {.run = cpu::accumulate_rows_kernel,
+            .accepts = [](Inputs inputs, const Attributes&) { return is_dense(inputs[kTable]); }},
+    .composed = [](Inputs inputs, const Attributes& attributes) -> TensorList {
+      const auto axes = attributes.as<IndexedAxes>();
+      inputs[kTable].assign(add_rows(inputs[kTable], inputs[kRows], inputs[kValues], axes));
+      return {};
+    },
+    .skips_on_failure = true,
+});
+
 Tensor broadcast_to_selection(const Tensor& table, const Tensor& rows, const Tensor& values,
                               IndexedAxes axes) {
   const Shape shape = selection_shape(table.shape(), rows.shape(), axes);
@@ -230,6 +248,21 @@ void assign_rows(const Tensor& table, const Tensor& rows, const Tensor& values, 
     invoke(kAssignRows, {table, rows, broadcast_to_selection(table, rows, source, axes)}, axes);
   }
   if (followed.defined()) tape().record_write(table, followed);
+}
+
+void accumulate_rows(const Tensor& table, const Tensor& rows, const Tensor& values,
+                     IndexedAxes axes) {
+  if (write_needs_recording(table, values))
+    return table.assign(add_rows(table, rows, values, axes));
+  const NoGrad no_grad;
+  const Tensor source = may_overlap(table, values) ? values.copy() : values;
+  const Tensor spread = broadcast_to_selection(table, rows, source, axes);
+  if (is_dense(table) || axes.count != 1 || rows.ndim() != 1)
+    return static_cast<void>(invoke(kAccumulateRows, {table, rows, spread}, axes));
+  // Seen in the order of its memory, a transposed or channels-last table is row-major too.
+  const AxisOrder order = memory_order(table);
+  invoke(kAccumulateRows, {permute_dims(table, order), rows, permute_dims(spread, order)},
+         IndexedAxes{static_cast<int>(inverse_permutation(order)[axes.first])});
 }
 
 }  // namespace plait

@@ -88,6 +88,10 @@ Tensor add_rows(const Tensor& table, const Tensor& rows, const Tensor& values, I
 /// `scatter_rows` in place. If `rows` or `values` has failed, the table stays as it was.
 void assign_rows(const Tensor& table, const Tensor& rows, const Tensor& values, IndexedAxes axes);
 
+/// `add_rows` in place. On a CPU it leaves the other rows of a table without gaps untouched.
+void accumulate_rows(const Tensor& table, const Tensor& rows, const Tensor& values,
+                     IndexedAxes axes);
+
 /// Throws the error for an index outside its range.
 [[noreturn]] void fail_out_of_range(std::string_view caller, std::int64_t index, IndexTarget range,
                                     bool wraps);
@@ -142,6 +146,9 @@ void scatter_rows_kernel(const KernelCall& call);
 /// Output: the table, row-major, with all the values for each row added to it. An element is summed
 /// in float64 or wrapping int64, in an order that is the same on every run, and is rounded once.
 void add_rows_kernel(const KernelCall& call);
+
+/// `IndexedAxes`. The same, written to the table, which is row-major and overlaps no other input.
+void accumulate_rows_kernel(const KernelCall& call);
 
 /// Inputs: a row-major floating matrix, `rows`, and for each row number the int64 number of its
 /// bag, in rising order. Output: the sum of each bag's rows, made in float64.

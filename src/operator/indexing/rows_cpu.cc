@@ -243,6 +243,15 @@ void for_each_outer(std::int64_t begin, std::int64_t end, std::int64_t count, co
   }
 }
 
+/// `RowAdder::add` for rows of one element, where its calls would be most of the work.
+void add_elements(AnyPointer target, AnyPointer values, std::span<const Visit> visits) {
+  visit_dtype(target.dtype, [&]<class T>() {
+    auto total = convert<WideFor<T>>(*target.as<T>());
+    for (const Visit& visit : visits) total += convert<WideFor<T>>(values.as<T>()[visit.position]);
+    *target.as<T>() = convert<T>(total);
+  });
+}
+
 /// Sorts the values by row first, so that it needs wide totals for only one row at a time, and
 /// leaves the other rows alone.
 template <class Wide>
@@ -260,14 +269,18 @@ void add_row_by_row(AnyPointer output, const RowArray& table, const Buffer& rows
     for (std::int64_t next = first; first < last; first = next) {
       const std::int64_t row = visits[first].row;
       while (next < count && visits[next].row == row) ++next;
-      adder.add(output + (outer * table.picked.size() + row) * width, first, next,
-                [&](std::int64_t i) {
-                  const auto row_of = [&](std::int64_t visit) {
-                    return values + (outer * count + visits[visit].position) * width;
-                  };
-                  prefetch_start(row_of(std::min(i + kRowsAhead, count - 1)), width);
-                  return row_of(i);
-                });
+      const AnyPointer target = output + (outer * table.picked.size() + row) * width;
+      if (width == 1) {
+        add_elements(target, values + outer * count, {visits + first, visits + next});
+        continue;
+      }
+      adder.add(target, first, next, [&](std::int64_t i) {
+        const auto row_of = [&](std::int64_t visit) {
+          return values + (outer * count + visits[visit].position) * width;
+        };
+        prefetch_start(row_of(std::min(i + kRowsAhead, count - 1)), width);
+        return row_of(i);
+      });
     }
   };
   parallel_for(
@@ -304,6 +317,22 @@ void add_to_wide_copy(T* output, const RowArray& table, const Buffer& rows, cons
   parallel_for(table.outer.size(), grain_for(count * (width + kRowCost)), add);
 }
 
+void add_to_rows(const Buffer& output, const Buffer& rows, const Buffer& values, IndexedAxes axes) {
+  if (values.numel() == 0) return;
+  const RowArray table(output, axes.first, axes.count);
+  // Both ways add in the order of `rows`, and so give the same bits.
+  constexpr std::int64_t kMostRowsPerValue = 4;
+  const bool sorts =
+      table.row.numel() >= kWideRow || table.picked.size() / kMostRowsPerValue > rows.numel();
+  if (sorts) {
+    return (is_floating(output.dtype) ? add_row_by_row<double>
+                                      : add_row_by_row<std::int64_t>)(output, table, rows, values);
+  }
+  visit_dtype(output.dtype, [&]<class T>() {
+    add_to_wide_copy(output.data<T>(), table, rows, values.data<T>());
+  });
+}
+
 }  // namespace
 
 void check_indices_kernel(const KernelCall& call) {
@@ -334,9 +363,14 @@ void true_positions_kernel(const KernelCall& call) {
   auto* next = call.outputs[0].data<std::int64_t>();
   std::int64_t* const end = next + call.outputs[0].numel();
   // Every position is written and only true ones are kept, as a branch would be unpredictable.
-  for (std::int64_t i = 0; i < size && next != end; ++i) {
-    *next = i;
-    next += mask[i] != 0 ? 1 : 0;
+  constexpr std::int64_t kRun = 16;
+  constexpr std::array<std::uint8_t, kRun> kAllFalse = {};
+  for (std::int64_t start = 0; start < size; start += kRun) {
+    if (start + kRun <= size && std::memcmp(mask + start, kAllFalse.data(), kRun) == 0) continue;
+    for (std::int64_t i = start; i < std::min(start + kRun, size) && next != end; ++i) {
+      *next = i;
+      next += mask[i] != 0 ? 1 : 0;
+    }
   }
   std::fill(next, end, 0);
 }
@@ -375,29 +409,17 @@ void scatter_rows_kernel(const KernelCall& call) {
 }
 
 void add_rows_kernel(const KernelCall& call) {
-  const Buffer& rows = call.inputs[1];
-  const Buffer& values = call.inputs[2];
   const Buffer& output = call.outputs[0];
   if (call.inputs[0].present()) {
     copy(call.inputs[0], output);
   } else {
     fill(output, 0);
   }
-  if (values.numel() == 0) return;
+  add_to_rows(output, call.inputs[1], call.inputs[2], call.attrs<AddRowsAttrs>().axes);
+}
 
-  const IndexedAxes axes = call.attrs<AddRowsAttrs>().axes;
-  const RowArray table(output, axes.first, axes.count);
-  // Both ways add in the order of `rows`, and so give the same bits.
-  constexpr std::int64_t kMostRowsPerValue = 4;
-  const bool sorts =
-      table.row.numel() >= kWideRow || table.picked.size() / kMostRowsPerValue > rows.numel();
-  if (sorts) {
-    return (is_floating(output.dtype) ? add_row_by_row<double>
-                                      : add_row_by_row<std::int64_t>)(output, table, rows, values);
-  }
-  visit_dtype(output.dtype, [&]<class T>() {
-    add_to_wide_copy(output.data<T>(), table, rows, values.data<T>());
-  });
+void accumulate_rows_kernel(const KernelCall& call) {
+  add_to_rows(call.inputs[0], call.inputs[1], call.inputs[2], call.attrs<IndexedAxes>());
 }
 
 void sum_bags_kernel(const KernelCall& call) {

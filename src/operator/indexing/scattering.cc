@@ -1,10 +1,12 @@
 #include "plait/ops/scattering.h"
 
 #include "core/fail.h"
+#include "operator/creation/broadcast_zeros.h"
 #include "operator/cumulative/scan.h"
 #include "operator/elementwise/straight_through.h"
 #include "operator/elementwise/widened_float.h"
 #include "operator/indexing/along_axis.h"
+#include "operator/indexing/in_place.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
 #include "plait/autograd.h"
@@ -14,6 +16,7 @@
 #include "plait/ops/indexing.h"
 #include "plait/ops/sorting.h"
 #include "tensor/copy.h"
+#include "tensor/symbolic/phase.h"
 
 namespace plait {
 namespace {
@@ -28,7 +31,19 @@ struct Scattering {
 
   /// `x`, with `neutral` at each place whose own value does not count.
   [[nodiscard]] Tensor start(Scalar neutral) const {
-    return include_self ? x : scatter(x, indices, neutral, axis);
+    return include_self ? x : where(counts_of_values() > 0, as_values_for(x, neutral, "values"), x);
+  }
+
+  /// How many values go to each place. Where the indices were broadcast, so is this.
+  [[nodiscard]] Tensor counts_of_values() const {
+    Tensor distinct = indices;
+    Shape shape = x.shape();
+    for (int i = 0; i < x.ndim() && !sym::has_no_values(indices); ++i) {
+      if (i == axis || indices.strides()[i] != 0 || shape[i] <= 1) continue;
+      distinct = slice(distinct, i, {.stop = 1});
+      shape[i] = 1;
+    }
+    return scatter_add(broadcast_zeros(shape, int64, x.device()), distinct, 1, axis);
   }
   [[nodiscard]] Tensor count(const Tensor& own, const Operand& given) const {
     return clip(scatter_add(own.astype(int64), indices, given, axis), 1, {});
@@ -37,7 +52,7 @@ struct Scattering {
   [[nodiscard]] Tensor sum() const { return scatter_add(start(0), indices, values, axis); }
 
   [[nodiscard]] Tensor mean() const {
-    const Tensor counts = count(full_like(x, include_self, int64), 1);
+    const Tensor counts = clip(counts_of_values() + (include_self ? 1 : 0), 1, {});
     return is_floating(x.dtype()) ? sum() / counts : floor_divide(sum(), counts);
   }
 
@@ -71,13 +86,10 @@ struct Scattering {
   }
 };
 
-}  // namespace
-
-Tensor index_add(const Tensor& x, const Tensor& indices, const Operand& values, std::int64_t axis) {
-  PLAIT_FUNCTION_IN(
-      kPlait, index_add, "index_add(x, indices, values, axis=0)",
-      "A copy of x with `values` added to the slices that `take(x, indices, axis)` would read.", x,
-      indices, values, axis);
+/// Checks the operands, and gives them to `add_rows` or to `accumulate_rows`.
+template <class Add>
+auto add_by_index(Add add, const Tensor& x, const Tensor& indices, const Operand& values,
+                  std::int64_t axis) {
   const IndexedAxes axes = {.first = axis_of("index_add", x, axis)};
   const IndexTarget range = {.length = x.shape(axes.first), .axis = axes.first};
   const Tensor rows =
@@ -86,7 +98,22 @@ Tensor index_add(const Tensor& x, const Tensor& indices, const Operand& values, 
   naming_errors("index_add", [&] {
     check_assignable(converted.shape(), selection_shape(x.shape(), rows.shape(), axes));
   });
-  return add_rows(x, rows, converted, axes);
+  return add(x, rows, converted, axes);
+}
+
+}  // namespace
+
+Tensor index_add(const Tensor& x, const Tensor& indices, const Operand& values, std::int64_t axis) {
+  PLAIT_FUNCTION_IN(
+      kPlait, index_add, "index_add(x, indices, values, axis=0)",
+      "A copy of x with `values` added to the slices that `take(x, indices, axis)` would read.", x,
+      indices, values, axis);
+  return add_by_index(add_rows, x, indices, values, axis);
+}
+
+void index_add_in_place(const Tensor& x, const Tensor& indices, const Operand& values,
+                        std::int64_t axis) {
+  add_by_index(accumulate_rows, x, indices, values, axis);
 }
 
 Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& values,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "operator/indexing/in_place.h"
 #include "operator/indexing/index_argument.h"
 #include "operator/indexing/rows.h"
 #include "plait/extension/function.h"
@@ -206,6 +207,14 @@ void index_assign(const Tensor& x, const std::vector<Index>& indices, const Oper
   const IndexedAxes axes = subscript.axes();
   assign_rows(view, rows, fitted_to(values, selection_shape(view.shape(), rows.shape(), axes)),
               axes);
+}
+
+void index_accumulate(const Tensor& x, const std::vector<Index>& indices, const Tensor& values) {
+  const Subscript subscript("index_put", x, indices);
+  const Tensor& view = subscript.view();
+  const Tensor added = as_values_for(x, values, "index_put");
+  if (subscript.is_basic()) return static_cast<void>(update_in_place(view, add, added));
+  accumulate_rows(view, subscript.rows(), added, subscript.axes());
 }
 
 }  // namespace plait

@@ -57,24 +57,6 @@ Tensor kron(const Tensor& x1, const Tensor& x2) {
   });
 }
 
-Tensor sliding_windows(const Tensor& x, Dim size, std::int64_t step, std::int64_t axis) {
-  PLAIT_FUNCTION_IN(kPlait, sliding_windows, "sliding_windows(x, size, step=1, axis=-1)",
-                    "A copy of the windows of `size` elements that start every `step` along an "
-                    "axis. That axis counts the windows, and a new last one runs within each.",
-                    x, size, step, axis);
-  return naming_errors("sliding_windows", [&] {
-    const int along = resolve_axis(axis, x.ndim());
-    const Dim spare = x.shape(along) - size;
-    if (step < 1 || size.is_negative() || spare.value_or(0) < 0) {
-      fail(ErrorKind::kValue, "axis {} of {} has no windows of size {} with the step {}", along,
-           describe(x), size, step);
-    }
-    const Tensor starts = arange(spare / step + 1, {.device = x.device()}) * step;
-    const Tensor places = expand_dims(starts, 1) + arange(size, {.device = x.device()});
-    return moveaxis(take(x, places, along), along + 1, -1);
-  });
-}
-
 namespace linalg {
 
 Tensor trace(const Tensor& x, std::int64_t offset, std::optional<DType> dtype) {

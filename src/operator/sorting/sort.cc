@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "operator/creation/broadcast_zeros.h"
 #include "operator/elementwise/traced_number.h"
+#include "operator/indexing/counting.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
 #include "plait/extension/function.h"
@@ -84,6 +85,39 @@ Tensor starts_run(const Tensor& values) {
   return starts;
 }
 
+/// Integers that lie so close together that a table of their range is quicker than a sort.
+struct DenseIntegers {
+  /// Nothing, if the table would have `spread` or more places for each element. It waits for `x`.
+  static std::optional<DenseIntegers> of(const Tensor& x, std::uint64_t spread) {
+    if (!is_integer(x.dtype()) || x.size().value() == 0) return {};
+    const auto least = min(x).item<std::int64_t>();
+    const auto range = static_cast<std::uint64_t>(max(x).item<std::int64_t>()) - least;
+    if (range / spread >= static_cast<std::uint64_t>(x.size().value())) return {};
+    const Tensor wide = flatten(x).astype(int64);
+    return {{least, static_cast<std::int64_t>(range) + 1, least == 0 ? wide : wide - least}};
+  }
+
+  std::int64_t least;
+  std::int64_t length;
+  /// Each element's place in the table.
+  Tensor places;
+};
+
+Unique unique_by_counting(const Tensor& x, const DenseIntegers& integers) {
+  const auto& [least, length, places] = integers;
+  const Tensor counts = binned_sums("unique", places, 1, length);
+  const Tensor is_present = counts != 0;
+  const Tensor present = true_positions(is_present);
+  // Of several positions for one place, the last to be written wins.
+  const Tensor firsts =
+      scatter(counts, flip(places), flip(arange(x.size(), {.device = x.device()})));
+  return {
+      .values = (present + least).astype(x.dtype()),
+      .indices = gather_rows(firsts, present, {}),
+      .inverse_indices = gather_rows(cumulative_sum(is_present) - 1, places, {}).reshape(x.shape()),
+      .counts = gather_rows(counts, present, {})};
+}
+
 }  // namespace
 
 Tensor sort(const Tensor& x, std::int64_t axis, bool descending) {
@@ -137,6 +171,7 @@ Tensor isin(const Tensor& x1, const Tensor& x2) {
 
 Unique unique_all(const Tensor& x) {
   return naming_errors("unique", [&] {
+    if (const auto integers = DenseIntegers::of(x, 1)) return unique_by_counting(x, *integers);
     const auto [values, positions] = topk(flatten(x), x.size(), 0, false);
     const Tensor is_start = starts_run(values);
     const Tensor starts = nonzero(is_start)[0];
@@ -154,15 +189,10 @@ Tensor unique_values(const Tensor& x) {
   PLAIT_COMPOSITE_IN(kPlait, unique_values, "unique_values(x)",
                      "The distinct elements, rising. Each NaN is distinct. It waits for x.");
   return naming_errors("unique", [&] {
-    if (is_integer(x.dtype()) && x.size().value() > 0) {
-      const auto least = min(x).item<std::int64_t>();
-      const auto range = static_cast<std::uint64_t>(max(x).item<std::int64_t>()) - least;
-      // Marking them is quicker than sorting them.
-      if (range / 8 < static_cast<std::uint64_t>(x.size().value())) {
-        const Tensor marks = zeros({static_cast<std::int64_t>(range) + 1}, {bool_, x.device()});
-        assign_rows(marks, x.astype(int64) - least, ones({}, {bool_, x.device()}), {});
-        return (true_positions(marks) + least).astype(x.dtype());
-      }
+    if (const auto integers = DenseIntegers::of(x, itemsize(int64))) {
+      const Tensor marks = zeros({integers->length}, {bool_, x.device()});
+      assign_rows(marks, integers->places, ones({}, {bool_, x.device()}), {});
+      return (true_positions(marks) + integers->least).astype(x.dtype());
     }
     const Tensor values = sort(flatten(x));
     return index(values, {starts_run(values)});

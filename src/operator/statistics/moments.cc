@@ -6,6 +6,7 @@
 #include "operator/elementwise/elementwise.h"
 #include "operator/elementwise/widened_float.h"
 #include "operator/indexing/checked.h"
+#include "operator/indexing/counting.h"
 #include "plait/extension/function.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/decomposition.h"
@@ -13,7 +14,6 @@
 #include "plait/ops/linalg.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/reduction.h"
-#include "plait/ops/scattering.h"
 #include "plait/ops/statistics.h"
 #include "tensor/autocast.h"
 
@@ -98,9 +98,9 @@ Tensor bincount(const Tensor& x, const Tensor& weights, std::int64_t minlength,
     if (!length && !x.size().matches(0) && min(x).item<std::int64_t>() < 0)
       fail(ErrorKind::kValue, "{}", kNegative);
     const Tensor places = length ? checked(x, x >= 0, fmt::format("bincount: {}", kNegative)) : x;
-    if (!weights.defined()) return index_add(zeros({count}, {int64, x.device()}), places, 1);
+    if (!weights.defined()) return binned_sums("bincount", places, 1, count);
     const DType dtype = is_floating(weights.dtype()) ? weights.dtype() : float64;
-    return index_add(zeros({count}, {dtype, x.device()}), places, weights);
+    return binned_sums("bincount", places, weights, count, dtype);
   });
 }
 
@@ -122,7 +122,7 @@ Tensor histc(const Tensor& x, std::int64_t bins, double min, double max) {
     low = checked(low - is_point, isfinite(high - low), "histc: the range of x is not finite");
     high = high + is_point;
     const Tensor places = kBin(values, low, high, bins).astype(int64);
-    const Tensor counts = index_add(zeros({bins + 1}, {int64, x.device()}), places, 1);
+    const Tensor counts = binned_sums("histc", places, 1, bins + 1);
     return slice(counts, 0, {.stop = bins}).astype(x.dtype());
   });
 }

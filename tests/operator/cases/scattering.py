@@ -70,6 +70,22 @@ CASES = [
         [floats(2, 5, 3), integers(N, 2, low=-5, high=5), floats(N, 2, 3)],
         large=20,
     ),
+    Case(
+        "index_add_",
+        lambda x, indices, values: (x * 1).index_add_(1, indices, values),
+        added,
+        [floats(2, 5, 3), integers(N, low=0, high=5), floats(2, N, 3)],
+        large=20,
+        broadcasts=False,
+    ),
+    Case(
+        "index_add_-untracked",
+        lambda x, indices, values: x.copy().index_add_(1, indices, values),
+        added,
+        [integers(2, 5, 3), integers(N, low=0, high=5), integers(2, N, 3)],
+        large=20,
+        broadcasts=False,
+    ),
     *map(bags_of_matrix, ("sum", "mean", "max")),
     Case(
         "embedding_bag-unpadded",

@@ -57,6 +57,8 @@ CASES = [
     formula("deg2rad", np.deg2rad, ANY),
     formula("rad2deg", np.rad2deg, ANY),
     formula("lerp", lambda a, b, w: a + w * (b - a), ANY, floats(13), floats(N, 1)),
+    formula("addcmul", lambda x, a, b: x + a * b, ANY, floats(13), floats(N, 1)),
+    formula("addcdiv", lambda x, a, b: x + a / b, ANY, floats(13), floats(N, 1, low=0.5, high=2)),
     formula("fmod", np.fmod, ANY, between_integers(13, low=-2, high=2)),
     Case(
         "fmod-int64",
