@@ -116,6 +116,8 @@ class BackwardPass {
   struct State {
     /// By output.
     TensorList grads;
+    /// The outputs that were overwritten, whose gradients are zeros unless others arrive.
+    SmallVector<int, 2> discarded;
     Leaf* accumulates_into = nullptr;
     /// If set, it takes the leaf's gradient instead, under this number.
     GradientSync::Round* round = nullptr;
@@ -233,7 +235,9 @@ class BackwardPass {
       state.grads[0] = state.grads[0] * factor;
     }
     TensorList results;
-    if (std::any_of(state.grads.begin(), state.grads.end(), std::mem_fn(&Tensor::defined))) {
+    if (std::ranges::any_of(state.grads, &Tensor::defined) && !add_to_part(node, state.grads[0])) {
+      if (node.discards_first_input() && needs[0])
+        states_[node.inputs[0].node.get()].discarded.push_back(node.inputs[0].output);
       const auto run = [&] { return node.backward(state.grads, needs); };
       results = mode_at(Level::kNanCheck) != nullptr
                     ? naming_errors("the backward of " + node.name(), run)
@@ -253,6 +257,18 @@ class BackwardPass {
     }
   }
 
+  /// Adds a slice's gradient to just that part of the whole's, if it can. A loop over `x[:, t]`
+  /// would otherwise make a gradient as large as `x` in each step.
+  bool add_to_part(const Node& node, const Tensor& grad) {
+    if (node.inputs.size() != 1 || is_grad_enabled() || mode_at(Level::kNanCheck) != nullptr)
+      return false;
+    const Tensor& total = states_[node.inputs[0].node.get()].grads[node.inputs[0].output];
+    if (!total.defined() || !autograd::is_exclusive(total)) return false;
+    const Tensor part = node.same_part_of(total);
+    if (part.defined()) part += grad;
+    return part.defined();
+  }
+
   /// A leaf gets its gradient as soon as that is complete, so that its readers can start.
   void send(const Edge& edge, Tensor grad) {
     State& state = states_[edge.node.get()];
@@ -265,6 +281,9 @@ class BackwardPass {
       total = total + grad;
     }
     if (--state.awaited > 0) return;
+    for (const int output : state.discarded) {
+      if (!state.grads[output].defined()) state.grads[output] = edge.node->outputs[output].zeros();
+    }
     if (StaticTracer* tracer = static_tracer(); tracer != nullptr && edge.node->inputs.empty()) {
       autograd::guard_hooks(*tracer, *edge.node);
     }

@@ -59,6 +59,12 @@ class Node : public std::enable_shared_from_this<Node> {
   /// Frees what `backward` needs, after its last call.
   virtual void release() {}
 
+  /// If its only output is a part of its only input, the same part of `whole`, as a view.
+  [[nodiscard]] virtual Tensor same_part_of(const Tensor& /*whole*/) const { return {}; }
+  /// True if it discards its first input's values. `backward` then leaves that gradient undefined,
+  /// and it counts as zeros.
+  [[nodiscard]] virtual bool discards_first_input() const { return false; }
+
   /// True if `backward` must run eagerly, as users' code must.
   [[nodiscard]] virtual bool may_read_values() const { return false; }
 

@@ -4,6 +4,7 @@
 #include "autograd/views.h"
 #include "core/fail.h"
 #include "plait/autograd.h"
+#include "plait/extension/invoke.h"
 #include "tensor/tape.h"
 
 namespace plait::autograd {
@@ -45,6 +46,12 @@ class OperatorNode final : public Node {
       return differentiate_composed(call, grads);
     }
     return op_.gradient(call);
+  }
+
+  [[nodiscard]] Tensor same_part_of(const Tensor& whole) const override {
+    const bool selects =
+        op_.is_view() && outputs.size() == 1 && outputs[0].shape.numel() < whole.size();
+    return selects ? invoke(op_, {whole}, attributes_)[0] : Tensor();
   }
 
   void release() override {

@@ -89,8 +89,10 @@ class Overwrite final : public Node {
  public:
   [[nodiscard]] std::string name() const override { return "assign"; }
 
-  TensorList backward(const TensorList& grads, const Needs& needs) override {
-    return {needs[0] ? zeros_like(grads[0]) : Tensor(), grads[0]};
+  [[nodiscard]] bool discards_first_input() const override { return true; }
+
+  TensorList backward(const TensorList& grads, const Needs& /*needs*/) override {
+    return {Tensor(), grads[0]};
   }
 };
 

@@ -154,3 +154,37 @@ def test_gradients_cross_devices_and_dtypes():
     x = leaf([1.0, 2.0], dtype="float16")
     (x.to(DEVICES[1]).astype("float64") ** 2).sum().backward()
     assert (x.grad.dtype, x.grad.device, x.grad.tolist()) == (plait.float16, "cpu", [2, 4])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_slices_add_their_gradients_to_their_own_parts(compiled):
+    rng = np.random.default_rng(0)
+    places = [np.s_[:, 2], np.s_[1:, ::2], np.s_[::-1, 1:4], np.s_[:, 2], np.s_[2], np.s_[:, :0]]
+    weights = [rng.standard_normal(np.empty((4, 5))[place].shape) for place in places]
+    expected = np.ones((4, 5))
+    for place, weight in zip(places, weights, strict=True):
+        expected[place] += weight
+
+    def loss(x, weights):
+        y = x.T
+        return sum((y[p] * w).sum() for p, w in zip(places, weights, strict=True)) + y.sum()
+
+    x = plait.zeros((5, 4), dtype=plait.float64, requires_grad=True)
+    (plait.compile(loss) if compiled else loss)(x, list(map(plait.asarray, weights))).backward()
+    np.testing.assert_allclose(x.grad.numpy().T, expected)
+
+
+def test_a_slices_gradient_leaves_the_callers_gradient_alone():
+    x, given = plait.zeros(3, requires_grad=True), plait.ones(3)
+    part = x[:1]
+    (gradient,) = plait.grad([part, x + 0], [x], grad_outputs=[plait.ones(1), given])
+    assert gradient.tolist() == [2, 1, 1]
+    assert given.tolist() == [1, 1, 1]
+
+
+def test_values_that_were_overwritten_have_a_gradient_of_zeros():
+    old, new = plait.ones(2, requires_grad=True), plait.ones(2, requires_grad=True)
+    y = old * 3
+    y.assign(new * 2)
+    y.sum().backward()
+    assert (old.grad.tolist(), new.grad.tolist()) == ([0, 0], [2, 2])
