@@ -152,3 +152,10 @@ def test_a_large_fill_reaches_only_its_elements(dtype):
     x[1:, ::2] = 1
     x[0, :-1] = x[1:].all()
     assert x.float().sum(0).tolist() == [89, 0] * 100 + [89]
+
+
+def test_a_transposed_operand_in_place():
+    values = np.arange(200 * 200.0).reshape(200, 200)
+    x = plait.asarray(values)
+    x -= x.T
+    np.testing.assert_array_equal(x.numpy(), values - values.T)

@@ -14,6 +14,7 @@
 #include "plait/extension/invoke.h"
 #include "plait/ops/creation.h"
 #include "tensor/autocast.h"
+#include "tensor/copy.h"
 #include "tensor/symbolic/phase.h"
 #include "tensor/tape.h"
 
@@ -161,11 +162,32 @@ TensorList differentiate_elementwise(const GradientCall& call) {
 /// The target of the `overwrite_by_formula` that this thread is in, or null.
 thread_local const Tensor* overwritten = nullptr;
 
+/// Whether a transposing copy of `x` would be faster than the CPU's strided reads.
+bool is_worth_transposing(const Tensor& x, const Tensor& target) {
+  constexpr std::int64_t kFewestElements = 1 << 14;
+  if (x.strides() == target.strides() || x.shape() != target.shape() ||
+      x.device().type() != DeviceType::kCpu || x.size().value_or(0) < kFewestElements)
+    return false;
+  const auto contiguous_axis = [](const Tensor& y) {
+    int axis = y.ndim() - 1;
+    while (axis >= 0 && (y.strides()[axis] != 1 || y.shape(axis) == 1)) --axis;
+    return axis;
+  };
+  const int own = contiguous_axis(x);
+  const int wanted = contiguous_axis(target);
+  return own >= 0 && wanted >= 0 && x.strides()[wanted] > 1;
+}
+
 /// `operands` are the target, and then the formula's tensors.
 void run_in_place(std::span<Tensor> operands, const Attributes& attributes) {
   const Tensor& target = operands[0];
   for (Tensor& x : operands.subspan(1)) {
-    if (!x.is(target) && may_overlap(target, x) && !same_elements(target, x)) x = x.copy();
+    if (x.is(target)) continue;
+    if (is_worth_transposing(x, target)) {
+      x = copy_as(x, x.dtype(), memory_order(target));
+    } else if (may_overlap(target, x) && !same_elements(target, x)) {
+      x = x.copy();
+    }
   }
   invoke(kElementwiseInPlace, operands, attributes);
 }

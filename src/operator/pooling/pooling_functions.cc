@@ -12,6 +12,7 @@
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/manipulation.h"
+#include "plait/ops/reduction.h"
 
 namespace plait::nn::functional {
 namespace {
@@ -172,6 +173,11 @@ Tensor avg_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> s
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size) {
   PLAIT_FUNCTION_IN(kNowhere, adaptive_avg_pool2d, "adaptive_avg_pool2d(input, output_size)", "",
                     input, output_size);
+  // The pooling kernel would first transpose images that are not channels-last.
+  const bool is_global =
+      output_size == Size2(1, 1) && input.ndim() == 4 && is_floating(input.dtype());
+  if (is_global && !sym::wants_node(input) && input.size() > 0 && input.strides()[1] > 1)
+    return mean(input, {2, 3}, /*keepdims=*/true);
   return pool_images(kAdaptiveAvgPool, input, {.adaptive_size = output_size});
 }
 
