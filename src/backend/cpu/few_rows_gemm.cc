@@ -71,6 +71,8 @@ HWY_NOINLINE HWY_FLATTEN void add_dot_products(const Matrix<const float> a,
   constexpr std::int64_t kLeastAhead = 8192 / sizeof(Stored);
   const std::int64_t group = kStreams * b.column_stride;
   const std::int64_t ahead = group > 0 ? ceil_div(kLeastAhead, group) * group : group;
+  // The hardware follows a longer column by itself, and does so better alone.
+  const bool prefetches = b.rows * sizeof(Stored) <= 4096;
   for (std::int64_t column = 0; column < b.columns; column += kStreams) {
     std::array<const Stored*, kStreams> lines;
     for (std::int64_t j = 0; j < kStreams; ++j)
@@ -79,7 +81,7 @@ HWY_NOINLINE HWY_FLATTEN void add_dot_products(const Matrix<const float> a,
     for (auto& row : sums) row.fill(hn::Zero(d));
     const auto add = [&](std::int64_t k, std::int64_t count) HWY_ATTR {
       for (std::int64_t j = 0; j < kStreams; ++j) {
-        __builtin_prefetch(lines[j] + k + ahead, 0, 3);
+        if (prefetches) __builtin_prefetch(lines[j] + k + ahead, 0, 3);
         const Vector right = load_right<kRounds>(lines[j] + k, count);
         for (std::int64_t i = 0; i < kRows; ++i)
           sums[i][j] =

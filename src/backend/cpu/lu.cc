@@ -100,7 +100,7 @@ void for_each_band(int order, double* columns, int count, const Body& body) {
     body(columns + std::int64_t{first} * order, std::min(kBand, count - first));
 }
 
-/// The library's threads and blocks repay it for a great many columns too.
+/// LAPACK is faster for a large matrix, and for a middling one with very many right-hand sides.
 bool suits_lapack(int order, int count) {
   constexpr int kMostColumns = 512;
   return order > kLargestWithoutLapack || (order > kLargestWithoutVectors && count > kMostColumns);

@@ -389,6 +389,14 @@ void gather_rows_kernel(const KernelCall& call) {
     const auto gather = [&](std::int64_t outer, std::int64_t first, std::int64_t last) {
       const Word* from = table.data<Word>() + source.outer.offset(outer);
       Word* to = output.data<Word>() + (outer * count + first) * width;
+      // The hardware cannot foresee scattered reads, so the next line is asked for.
+      constexpr std::int64_t kLine = 64 / sizeof(Word);
+      const std::int64_t length = source.picked.size();
+      if (width == 1 && length <= std::min<std::int64_t>(count, 1024) * kLine) {
+        const Word* next = table.data<Word>() + source.outer.offset(outer + 1);
+        for (std::int64_t i = 0; i < length; i += kLine)
+          __builtin_prefetch(next + source.picked.offset(i), 0, 2);
+      }
       for (std::int64_t i = first; i < last; ++i, to += width) {
         copy_row(from + source.picked.offset(numbers[i]), to);
       }
