@@ -145,3 +145,21 @@ def test_values_that_share_the_tensors_memory_are_read_first():
     x = plait.arange(100.0)
     x.index_add_(0, plait.asarray([1, 2, 0]), x[:3])
     assert x[:4].tolist() == [2, 1, 3, 3]
+
+
+def test_indices_to_accumulate_at_may_come_from_an_iterator():
+    x = plait.zeros(2, 2)
+    x.index_put_(map(plait.tensor, [[0], [1]]), plait.ones(1), accumulate=True)
+    assert x.tolist() == [[0, 1], [0, 0]]
+
+
+def test_a_few_places_of_a_broadcast_tensor_are_not_scattered_to():
+    x = plait.ones(1, 400).expand(3, 400)
+    with pytest.raises((ValueError, RuntimeError), match="share"):
+        x.scatter_(1, plait.tensor([[0]]), 5.0)
+    assert x.unique().tolist() == [1]
+
+
+def test_a_scaled_half_is_not_rounded_before_it_is_added():
+    x, y = plait.zeros(1), plait.full((1,), 100.0).half()
+    assert plait.add(x, y, alpha=1024.0).item() == x.add_(y, alpha=1024.0).item() == 102400

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from plait import _C
 from plait._C import DType, Tensor, functional, ops
@@ -14,21 +14,26 @@ from plait._spellings.in_place import overwrite, overwrite_in_one_pass
 Rounding = Literal["trunc", "floor"] | None
 
 
-def scaled(x: Operand, factor: Any) -> Any:
+def _is_one(factor: Any) -> bool:
     # A static function's float stays an input as long as nothing compares it.
-    return x if type(factor) is int and factor == 1 else x * factor
+    return type(factor) is int and factor == 1
+
+
+def scaled(x: Operand, factor: Any) -> Any:
+    return x if _is_one(factor) else x * factor
+
+
+def _is_worth_one_pass(other: Operand, alpha: Any) -> TypeGuard[Tensor]:
+    """Whether it scales a floating tensor that autograd does not follow, as optimizers do."""
+    if _is_one(alpha) or not isinstance(other, Tensor):
+        return False
+    return other.dtype.is_floating_point and not (other.requires_grad and ops.is_grad_enabled())
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    if isinstance(input, Tensor) and _is_worth_one_pass(other, alpha):
+        return _C.add_product(input, other, alpha)
     return ops.add(input, scaled(other, alpha))
-
-
-def _is_worth_one_pass(other: Operand, alpha: Any) -> bool:
-    """Whether it scales a floating tensor that autograd does not follow, as optimizers do."""
-    is_one = type(alpha) is int and alpha == 1
-    if is_one or not isinstance(other, Tensor):
-        return False
-    return other.dtype.is_floating_point and not (other.requires_grad and ops.is_grad_enabled())
 
 
 def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -39,6 +44,8 @@ def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
 
 
 def subtract(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    if isinstance(input, Tensor) and _is_worth_one_pass(other, alpha):
+        return _C.add_product(input, other, alpha, -1)
     return ops.subtract(input, scaled(other, alpha))
 
 

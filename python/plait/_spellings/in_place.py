@@ -33,7 +33,10 @@ def overwrite(function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwarg
 def overwrite_in_one_pass(
     function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any
 ) -> Tensor:
-    """`overwrite`, for a function that ends with the only formula to read `x`, comparisons aside."""
+    """`overwrite`, for a function that may compare `x`, and otherwise reads it only in its last step.
+
+    That step must be one elementwise formula, which then writes straight into `x`.
+    """
     result = overwrite_by_formula(function, (x, *args), kwargs)
     if result is None:
         return overwrite(function, x, *args, **kwargs)

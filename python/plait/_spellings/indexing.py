@@ -58,7 +58,10 @@ def _scattered(write: Any, x: Tensor, dim: int, index: Tensor, src: Operand) -> 
 
 
 def _may_write_directly(x: Tensor, *operands: object) -> bool:
-    """False in a graph, which has nodes only for the functions that return a new tensor."""
+    """False in a graph, which has nodes only for the functions that return a new tensor.
+
+    Raises if `x` only stands in for a view.
+    """
     native.check_not_view_copy(x)
     return not _C.sym.wants_node([x, *(each for each in operands if isinstance(each, Tensor))])
 
@@ -69,7 +72,8 @@ def _scatter_if_sparse(
     """Scatters in place, unless the index is so large that writing all of `x` again is quicker."""
     if not _may_write_directly(x, index, src):
         return False
-    if _SPARSE * math.prod(shape_of(index)) > math.prod(shape_of(x)):
+    # Writing all of a broadcast tensor is refused, though the covered part may not be broadcast.
+    if _SPARSE * math.prod(shape_of(index)) > math.prod(shape_of(x)) or 0 in x.strides:
         return False
     values = _source(src, x, index)
     native.scatter_in_place(_C.covered_part("scatter", x, index, dim), index, values, dim, adds)
@@ -190,8 +194,9 @@ def index_put(
 def index_put_(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    indices = tuple(indices)
     if not accumulate:
-        input[tuple(indices)] = values
+        input[indices] = values
     elif all(isinstance(x, Tensor) for x in indices) and _may_write_directly(
         input, *indices, values
     ):

@@ -64,9 +64,9 @@ const Elementwise kStraightThrough(
     "straight_through", Typing::kFloating,
     [](X value, X carrier) { return select(carrier, value, value); },
     [](X, X, X, X) { return Expr(0); }, [](X, X, X, X g) { return g; });
-const Elementwise kAddProduct("add_product", DTypeRule(Typing::kNumeric).inner(),
+const Elementwise kAddProduct("addcmul", DTypeRule(Typing::kNumeric).inner(),
                               [](X x, X a, X b, X scale) { return x + a * scale * b; });
-const Elementwise kAddQuotient("add_quotient", kInnerFloating,
+const Elementwise kAddQuotient("addcdiv", kInnerFloating,
                                [](X x, X a, X b, X scale) { return x + a * scale / b; });
 
 const Elementwise kMakeFinite("make_finite", kInnerFloating, [](X x, X nan, X high, X low) {

@@ -176,7 +176,7 @@ Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size) {
   // The pooling kernel would first transpose images that are not channels-last.
   const bool is_global =
       output_size == Size2(1, 1) && input.ndim() == 4 && is_floating(input.dtype());
-  if (is_global && !sym::wants_node(input) && input.size() > 0 && input.strides()[1] > 1)
+  if (is_global && input.size().value_or(0) > 0 && input.strides()[1] > 1)
     return mean(input, {2, 3}, /*keepdims=*/true);
   return pool_images(kAdaptiveAvgPool, input, {.adaptive_size = output_size});
 }

@@ -105,7 +105,7 @@ struct DenseIntegers {
 
 Unique unique_by_counting(const Tensor& x, const DenseIntegers& integers) {
   const auto& [least, length, places] = integers;
-  const Tensor counts = binned_sums("unique", places, 1, length);
+  const Tensor counts = binned_sums(places, 1, length);
   const Tensor is_present = counts != 0;
   const Tensor present = true_positions(is_present);
   // Of several positions for one place, the last to be written wins.

@@ -98,9 +98,9 @@ Tensor bincount(const Tensor& x, const Tensor& weights, std::int64_t minlength,
     if (!length && !x.size().matches(0) && min(x).item<std::int64_t>() < 0)
       fail(ErrorKind::kValue, "{}", kNegative);
     const Tensor places = length ? checked(x, x >= 0, fmt::format("bincount: {}", kNegative)) : x;
-    if (!weights.defined()) return binned_sums("bincount", places, 1, count);
+    if (!weights.defined()) return binned_sums(places, 1, count);
     const DType dtype = is_floating(weights.dtype()) ? weights.dtype() : float64;
-    return binned_sums("bincount", places, weights, count, dtype);
+    return binned_sums(places, weights, count, dtype);
   });
 }
 
@@ -122,7 +122,7 @@ Tensor histc(const Tensor& x, std::int64_t bins, double min, double max) {
     low = checked(low - is_point, isfinite(high - low), "histc: the range of x is not finite");
     high = high + is_point;
     const Tensor places = kBin(values, low, high, bins).astype(int64);
-    const Tensor counts = binned_sums("histc", places, 1, bins + 1);
+    const Tensor counts = binned_sums(places, 1, bins + 1);
     return slice(counts, 0, {.stop = bins}).astype(x.dtype());
   });
 }
