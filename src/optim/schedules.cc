@@ -242,6 +242,11 @@ Hyperparameters LambdaLR::at(std::int64_t epoch, std::size_t group, double base_
 
 OneCycleLR::OneCycleLR(Optimizer& optimizer, const PerGroup& max_lr, const OneCycleOptions& options)
     : LRScheduler("OneCycleLR", optimizer, naming_errors("OneCycleLR", [&] {
+                    const bool has_momentum =
+                        has_betas(optimizer) || optimizer.defaults().contains("momentum");
+                    if (options.cycle_momentum && !has_momentum)
+                      fail(ErrorKind::kValue,
+                           "the optimizer has no momentum; pass cycle_momentum=False");
                     return one_cycle_settings(optimizer, max_lr, options);
                   })) {
   start(options.last_epoch);

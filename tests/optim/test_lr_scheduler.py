@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import plait
 from plait import optim
 from plait.optim.lr_scheduler import (
     ConstantLR,
@@ -218,3 +219,9 @@ def test_a_sequence_saves_the_settings_of_its_schedules():
     resumed.load_state_dict(make(0.5).state_dict())
     rates = [resumed.step() or resumed.optimizer.lr for _ in range(5)]
     assert rates == [0.5, 0.5, 1, 0.5, 0.25]
+
+
+def test_one_cycle_says_what_to_pass_for_an_optimizer_without_momentum():
+    optimizer = plait.optim.Adagrad([plait.ones(2, requires_grad=True)])
+    with pytest.raises(ValueError, match="cycle_momentum=False"):
+        OneCycleLR(optimizer, 1, 10)
