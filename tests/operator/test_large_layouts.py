@@ -159,3 +159,15 @@ def test_a_transposed_operand_in_place():
     x = plait.asarray(values)
     x -= x.T
     np.testing.assert_array_equal(x.numpy(), values - values.T)
+
+
+def test_a_few_places_of_a_large_tensor_are_scattered_to():
+    x, values = plait.ones(4, 4096, requires_grad=True), plait.arange(12.0).reshape(4, 3)
+    places = plait.asarray([[7, -1, 7]])
+    result = plait.scatter(x, places, values.requires_grad_())
+    expected = np.ones((4, 4096))
+    expected[:, [-1, 7]] = values.numpy()[:, 1:]
+    np.testing.assert_array_equal(result.numpy(), expected)
+    result.sum().backward()
+    assert values.grad.tolist() == [[0, 1, 1]] * 4
+    assert x.grad.sum(1).tolist() == [4094] * 4

@@ -115,6 +115,15 @@ TensorList scatter_gradient(const GradientCall& call) {
   return gradients;
 }
 
+/// The kernel moves whole lines through a buffer, which a few assignments do not repay.
+bool assigns_to_few_places(Inputs inputs, const AlongAxisAttrs& attrs) {
+  constexpr std::int64_t kFewestElements = 1 << 13;
+  constexpr std::int64_t kElementsForEachPlace = 16;
+  return attrs.combining == Combining::kAssign &&
+         inputs[0].size().value_or(0) >=
+             std::max(kFewestElements, kElementsForEachPlace * inputs[2].size().value_or(0));
+}
+
 const Operator kScatterAlong({
     .name = "scatter_along",
     .infer =
@@ -126,6 +135,7 @@ const Operator kScatterAlong({
             .accepts =
                 [](Inputs inputs, const Attributes& attributes) {
                   Shape lines = inputs[2].shape();
+                  if (assigns_to_few_places(inputs, attributes.as<AlongAxisAttrs>())) return false;
                   const int axis = attributes.as<AlongAxisAttrs>().axis;
                   lines[axis] = inputs[0].shape(axis);
                   // No kernel runs for an empty result, but its indices must still be checked.

@@ -3,6 +3,7 @@
 #include "plait/ops/indexing.h"
 
 #include "core/fail.h"
+#include "operator/creation/broadcast_zeros.h"
 #include "operator/indexing/rows.h"
 #include "operator/shape/axis_of.h"
 #include "plait/extension/function.h"
@@ -85,8 +86,9 @@ Tensor nn::functional::one_hot(const Tensor& tensor, std::int64_t num_classes) {
   const Tensor classes = check_indices(
       {tensor}, {.caller = "one_hot", .ranges = {range}, .wraps = false}, tensor.device());
   return naming_errors("one_hot", [&] {
-    const Tensor all = arange(count, {.dtype = int64, .device = tensor.device()});
-    return (expand_dims(classes, -1) == all).astype(int64);
+    Shape shape = tensor.shape();
+    shape.push_back(count);
+    return scatter(broadcast_zeros(shape, int64, tensor.device()), expand_dims(classes, -1), 1);
   });
 }
 
