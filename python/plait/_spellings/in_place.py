@@ -33,7 +33,7 @@ def overwrite(function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwarg
 def overwrite_in_one_pass(
     function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any
 ) -> Tensor:
-    """`overwrite`, for a function that may compare `x`, and otherwise reads it only in its last step.
+    """`overwrite`, for a function that, except to compare it, reads `x` only in its last step.
 
     That step must be one elementwise formula, which then writes straight into `x`.
     """

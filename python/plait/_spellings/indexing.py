@@ -15,7 +15,6 @@ from plait._spellings.arguments import Operand, axis_of
 from plait._spellings.elementwise import scaled
 from plait._spellings.in_place import overwrite
 
-
 # A scatter is sparse if the tensor has this many elements for each index.
 _SPARSE = 16
 

@@ -155,7 +155,8 @@ TABLE = [
     Row(
         BOTH | IN_PLACE,
         indexing,
-        "scatter scatter_add scatter_reduce index_add index_fill index_copy index_put masked_scatter",
+        """scatter scatter_add scatter_reduce index_add index_fill index_copy index_put
+        masked_scatter""",
     ),
     Row(BOTH | Place.ONE_FORMULA, indexing, "masked_fill"),
     Row(METHOD, indexing, "fill_diagonal_ __contains__=contains"),
