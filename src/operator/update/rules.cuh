@@ -118,6 +118,14 @@ struct AdamFactors {
             .eps = static_cast<Real>(h[adam::kEps])};
   }
 
+  /// The running means start at zero. These two make up for that bias.
+  static double corrected_lr(const double* h, double step) {
+    return h[adam::kLr] / (1 - pow(h[adam::kBeta1], step));
+  }
+  static Real root_correction(const double* h, double step) {
+    return static_cast<Real>(1 / sqrt(1 - pow(h[adam::kBeta2], step)));
+  }
+
   template <class V>
   [[nodiscard]] V next_mean(V mean, V g) const {
     return fma(beta1, mean, intake1 * g);
@@ -147,8 +155,8 @@ struct AdamRule {
     const auto step = static_cast<double>(++*given.step);
     return {.factors = AdamFactors<Real>::from(given, h[adam::kMaximize],
                                                h[adam::kDecoupledWeightDecay] != 0),
-            .step_size = static_cast<Real>(h[adam::kLr] / (1 - pow(h[adam::kBeta1], step))),
-            .root_correction = static_cast<Real>(1 / sqrt(1 - pow(h[adam::kBeta2], step))),
+            .step_size = static_cast<Real>(AdamFactors<Real>::corrected_lr(h, step)),
+            .root_correction = AdamFactors<Real>::root_correction(h, step),
             .amsgrad = h[adam::kAmsgrad] != 0 && given.moments > 2};
   }
 
@@ -179,7 +187,7 @@ struct AdamaxRule {
     const double* h = given.hyperparameters;
     const auto step = static_cast<double>(++*given.step);
     return {.factors = AdamFactors<Real>::from(given, h[adamax::kMaximize], false),
-            .step_size = static_cast<Real>(h[adam::kLr] / (1 - pow(h[adam::kBeta1], step)))};
+            .step_size = static_cast<Real>(AdamFactors<Real>::corrected_lr(h, step))};
   }
 
   [[nodiscard]] bool uses(int /*moment*/) const { return true; }
@@ -212,7 +220,7 @@ struct NAdamRule {
     return {.factors = AdamFactors<Real>::from(given, h[nadam::kMaximize],
                                                h[nadam::kDecoupledWeightDecay] != 0),
             .lr = static_cast<Real>(h[adam::kLr]),
-            .root_correction = static_cast<Real>(1 / sqrt(1 - pow(h[adam::kBeta2], step))),
+            .root_correction = AdamFactors<Real>::root_correction(h, step),
             .momentum = momentum_at(h, step),
             .next_momentum = momentum_at(h, step + 1),
             .is_first = step == 1};
@@ -253,7 +261,7 @@ struct RAdamRule {
     const double limit = 2 / (1 - h[adam::kBeta2]) - 1;
     const double terms = limit - 2 * step * (1 - correction) / correction;
     const bool is_adaptive = terms > 5;
-    double step_size = h[adam::kLr] / (1 - pow(h[adam::kBeta1], step));
+    double step_size = AdamFactors<Real>::corrected_lr(h, step);
     if (is_adaptive) {
       step_size *= sqrt(correction * (terms - 4) * (terms - 2) * limit /
                         ((limit - 4) * (limit - 2) * terms));
