@@ -173,10 +173,12 @@ Tensor avg_pool2d(const Tensor& input, Size2 kernel_size, std::optional<Size2> s
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size) {
   PLAIT_FUNCTION_IN(kNowhere, adaptive_avg_pool2d, "adaptive_avg_pool2d(input, output_size)", "",
                     input, output_size);
-  // The pooling kernel would first transpose images that are not channels-last.
+  // The pooling kernel would first transpose images that are not channels-last. Only the CPU's
+  // mean is as precise.
   const bool is_global =
       output_size == Size2(1, 1) && input.ndim() == 4 && is_floating(input.dtype());
-  if (is_global && input.size().value_or(0) > 0 && input.strides()[1] > 1)
+  if (is_global && input.device().type() == DeviceType::kCpu && input.size().value_or(0) > 0 &&
+      input.strides()[1] > 1)
     return mean(input, {2, 3}, /*keepdims=*/true);
   return pool_images(kAdaptiveAvgPool, input, {.adaptive_size = output_size});
 }
