@@ -34,7 +34,7 @@ template <Fold kFold, class V>
 HWY_INLINE V fold_step(V total, V x) {
   if constexpr (std::is_integral_v<V>) {
     // Unsigned arithmetic wraps, where signed overflow is undefined.
-    const auto a = static_cast<std::uint64_t>(total);
+    const auto a = static_cast<std::uint64_t>(static_cast<std::make_unsigned_t<V>>(total));
     if constexpr (kFold == Fold::kSum) return static_cast<V>(a + x);
     if constexpr (kFold == Fold::kProduct) return static_cast<V>(a * x);
     return kFold == Fold::kMax ? std::max(total, x) : std::min(total, x);
