@@ -183,8 +183,9 @@ def _new_filled(value: int) -> Callable[..., Tensor]:
         requires_grad: bool = False,
     ) -> Tensor:
         shape = integers(sizes, size)
-        dtype, device = dtype or input.dtype, input.device if device is None else device
-        return ops.full(shape, value, dtype=dtype, device=device, requires_grad=requires_grad)
+        return new_full(
+            input, shape, value, dtype=dtype, device=device, requires_grad=requires_grad
+        )
 
     return new_filled
 

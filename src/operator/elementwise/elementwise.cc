@@ -82,15 +82,18 @@ SmallVector<int, 4> inputs_of_arguments(const ElementwiseAttrs& attrs) {
   return inputs;
 }
 
-/// Calls `visit(input)` for each input that the gradient of `argument` reads, and with -1 if it
-/// reads the result.
-template <class Visit>
-void for_each_kept(const ElementwiseAttrs& attrs, int argument, const Visit& visit) {
+/// Calls `visit(input)` for each input that the wanted gradients read, and with -1 where they read
+/// the result. `is_wanted(input)` says whose gradients those are.
+template <class IsWanted, class Visit>
+void for_each_kept(const ElementwiseAttrs& attrs, const IsWanted& is_wanted, const Visit& visit) {
   const expr::Formula& formula = *attrs.formula;
   const SmallVector<int, 4> inputs = inputs_of_arguments(attrs);
-  for (const int source : formula.partial(argument).sources) {
-    if (source == formula.result_source()) visit(-1);
-    if (source < formula.arity() && inputs[source] >= 0) visit(inputs[source]);
+  for (int argument = 0; argument < formula.arity(); ++argument) {
+    if (inputs[argument] < 0 || !is_wanted(inputs[argument])) continue;
+    for (const int source : formula.partial(argument).sources) {
+      if (source == formula.result_source()) visit(-1);
+      if (source < formula.arity() && inputs[source] >= 0) visit(inputs[source]);
+    }
   }
 }
 
@@ -102,11 +105,9 @@ void infer_elementwise(Inference& call) {
   call.add_output(std::move(shape), attrs.result, std::move(order));
   if (attrs.compute == int64 && formula.can_fail_on_integers()) call.set_can_fail();
 
-  for (int argument = 0, input = 0; argument < formula.arity(); ++argument) {
-    if (attrs.scalars[argument] || !call.needs_gradient(input++)) continue;
-    for_each_kept(attrs, argument,
-                  [&](int kept) { kept < 0 ? call.keep_output(0) : call.keep_input(kept); });
-  }
+  for_each_kept(
+      attrs, [&](int input) { return call.needs_gradient(input); },
+      [&](int kept) { kept < 0 ? call.keep_output(0) : call.keep_input(kept); });
 }
 
 ElementwiseAttrs own_formula(const Attributes& attributes, DType /*source*/, DType /*result*/) {
@@ -208,13 +209,12 @@ bool can_write_into(const Tensor& target, Inputs inputs, const ElementwiseAttrs&
 /// Copies the inputs that a gradient will read after `target` has been overwritten.
 void protect_kept_inputs(const Tensor& target, std::span<Tensor> inputs,
                          const ElementwiseAttrs& attrs) {
-  for (int argument = 0, input = 0; argument < attrs.formula->arity(); ++argument) {
-    if (attrs.scalars[argument] || !inputs[input++].requires_grad()) continue;
-    for_each_kept(attrs, argument, [&](int kept) {
-      if (kept >= 0 && inputs[kept].impl().storage == target.impl().storage)
-        inputs[kept] = inputs[kept].copy();
-    });
-  }
+  for_each_kept(
+      attrs, [&](int input) { return inputs[input].requires_grad(); },
+      [&](int kept) {
+        if (kept >= 0 && inputs[kept].impl().storage == target.impl().storage)
+          inputs[kept] = inputs[kept].copy();
+      });
 }
 
 }  // namespace
