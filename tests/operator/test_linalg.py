@@ -43,6 +43,39 @@ def test_dtypes_promote_and_integers_wrap():
     assert plait.vecdot(plait.asarray([True, False]), plait.asarray([True, True])).item() is True
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64"])
+def test_products_of_integers(dtype):
+    rng = np.random.default_rng(6)
+    for rows, depth, columns in (
+        [70, 101, 131],
+        [300, 50, 3],
+        [1, 200, 90],
+        [1, 999, 1],
+        [20, 0, 20],
+    ):
+        most = 2 if dtype == "bool" else np.iinfo(dtype).max
+        a, b = (rng.integers(most, size=shape) for shape in [(rows, depth), (columns, depth)])
+        a = a * (rng.random(a.shape) < 0.02) if dtype == "bool" else a
+        a, b = a.astype(dtype), b.astype(dtype)
+        np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b).T, a @ b.T)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 1), (2, 16), (1, 5)])
+def test_long_dot_products(sizes):
+    a, b = (np.random.default_rng(7).integers(-3, 4, (n, 70_001)).astype("f") for n in sizes)
+    np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b).T, a @ b.T)
+    np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b.T.copy()), a @ b.T)
+
+
+@pytest.mark.parametrize("rows", [9, 16, 31, 48, 60])
+def test_a_few_dozen_rows_by_a_large_weight(rows):
+    rng = np.random.default_rng(0)
+    x, weight, bias = (rng.standard_normal(shape) for shape in [(rows, 300), (901, 300), (901,)])
+    tensors = [plait.asarray(each, dtype=plait.float32) for each in (x, weight, bias)]
+    found = plait.compile(lambda *given: F.relu(F.linear(*given)))(*tensors)
+    np.testing.assert_allclose(found.numpy(), np.maximum(x @ weight.T + bias, 0), atol=2e-4)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_sums_of_halves_are_wide(device):
     ones = plait.ones(10_000, dtype=plait.float16, device=device)
