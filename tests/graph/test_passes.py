@@ -366,6 +366,13 @@ def test_a_fused_product_is_rounded_before_it_is_added(dtype, device):
     assert not difference.numpy().any()
 
 
+def test_equal_convolutions_merge():
+    x, weight = plait.randn((1, 3, 8, 8)), plait.randn((4, 3, 3, 3))
+    twice = plait.compile(lambda x: F.conv2d(x, weight, padding=1) * F.conv2d(x, weight, padding=1))
+    assert twice.plan(x).count("conv") == 1
+    np.testing.assert_allclose(twice(x).numpy(), F.conv2d(x, weight, padding=1).numpy() ** 2, 1e-5)
+
+
 def test_a_constant_that_fails_raises_in_the_call():
     compiled = plait.compile(lambda x: x + plait.ones_like(x) // plait.zeros_like(x))
     x = plait.arange(3)

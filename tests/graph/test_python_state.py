@@ -338,13 +338,6 @@ def test_a_forecast_leaves_no_attribute_without_values():
     assert model(plait.ones((1, 2))).tolist() == [[2, 1]]
 
 
-def test_equal_convolutions_merge():
-    x, weight = plait.randn((1, 3, 8, 8)), plait.randn((4, 3, 3, 3))
-    twice = plait.compile(lambda x: F.conv2d(x, weight, padding=1) * F.conv2d(x, weight, padding=1))
-    assert twice.plan(x).count("conv") == 1
-    np.testing.assert_allclose(twice(x).numpy(), F.conv2d(x, weight, padding=1).numpy() ** 2, 1e-5)
-
-
 def test_a_new_threads_first_call_may_be_a_compiled_lookup():
     table, ids, rows = plait.arange(6.0).reshape((3, 2)), plait.asarray([2]), []
     look_up = plait.compile(lambda ids: plait.nn.functional.embedding(ids, table))

@@ -1,4 +1,4 @@
-"""What the other built-in optimizers must share with SGD and Adam, and Muon's options."""
+"""The built-in optimizers other than SGD and Adam: what they share, and their own options."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,17 @@ import plait
 from plait import optim
 from support import optimizers as reference
 from support.devices import ACCELERATOR, DEVICES
-from support.optimizers import failed_like, parameter, snapshot, wide
+from support.optimizers import (
+    adadelta,
+    adamax,
+    failed_like,
+    nadam,
+    parameter,
+    radam,
+    rprop,
+    snapshot,
+    wide,
+)
 from support.ranks import printed_by_ranks
 from support.twins import assert_compiled_as_eager
 
@@ -41,6 +51,34 @@ def own_option(kind):
 
 def everything(params, optimizer):
     return [wide(p).tolist() for p in params], snapshot(optimizer)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 2e-6)])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        *((each, {"weight_decay": 0.3}) for each in (adadelta, adamax, nadam, radam)),
+        *((each, {"weight_decay": 0.3, "decoupled_weight_decay": True}) for each in (nadam, radam)),
+        (rprop, {"step_sizes": (0.03, 0.15)}),
+    ],
+)
+def test_a_rule_follows_its_formula(formula, options, dtype, tolerance, device):
+    kind = next(x for name, x in vars(optim).items() if name.lower() == formula.__name__)
+    start, *gradients = np.random.default_rng(0).normal(size=(10, 37)).astype(dtype)
+    p = parameter(start, dtype=dtype, device=device)
+    options = {"lr": 0.1, "maximize": True, **options}
+    optimizer, rule = kind([p], **options), reference.Following(formula, **options)
+    for gradient in gradients:
+        expected = rule.step(wide(p), gradient.astype(float))
+        p.grad = plait.asarray(gradient, device=device)
+        optimizer.step()
+        np.testing.assert_allclose(wide(p), expected, tolerance, tolerance)
+
+
+def test_rprop_refuses_swapped_etas():
+    with pytest.raises(ValueError, match="Rprop: etas must be a factor below 1"):
+        optim.Rprop([parameter([1.0])], etas=(1.2, 0.5))
 
 
 @for_each_rule
