@@ -66,11 +66,6 @@ def each_of(table, without=""):
     return pytest.mark.parametrize("make", chosen.values(), ids=chosen)
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    plait.manual_seed(0)
-
-
 def assert_mean(samples, expected):
     values = samples.numpy().astype(float)
     assert values.shape[1:] == expected.shape

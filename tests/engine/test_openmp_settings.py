@@ -1,10 +1,10 @@
 """oneDNN and OpenBLAS must get every thread that they divide their work for."""
 
 import os
-import subprocess
-import sys
 
 import pytest
+
+from support.processes import run_python
 
 PROGRAM = """
 import numpy as np, plait
@@ -40,10 +40,7 @@ print(plait.get_num_threads())
     ids=str,
 )
 def test_results_are_right(settings, is_serial):
-    inherited = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-    command = [sys.executable, "-c", PROGRAM]
-    done = subprocess.run(
-        command, env=inherited | settings, capture_output=True, text=True, timeout=60, check=False
-    )
+    unset = {name: None for name in os.environ if name.endswith("_NUM_THREADS")}
+    done = run_python(PROGRAM, timeout=60, **unset | settings)
     assert done.returncode == 0, done.stderr
     assert not is_serial or int(done.stdout) == 1

@@ -7,6 +7,7 @@ import plait
 from plait.nn import functional as F
 from support import convolution
 from support.devices import DEVICES
+from support.operator_calls import operators_run_by
 
 
 def run(x, weight, grad, device="cpu", **settings):
@@ -182,10 +183,8 @@ def test_only_needed_gradients_are_computed():
     def gradient_calls(tracks_input, tracks_weight):
         x = plait.ones((1, 2, 4, 4), requires_grad=tracks_input)
         weight = plait.ones((2, 2, 3, 3), requires_grad=tracks_weight)
-        before = plait._C.testing.operator_calls()
-        F.conv2d(x, weight).sum().backward()
-        after = plait._C.testing.operator_calls()
-        return [name for name in after if name.startswith("conv2d_") and after[name] > before[name]]
+        calls = operators_run_by(lambda: F.conv2d(x, weight).sum().backward())
+        return [name for name in calls if name.startswith("conv2d_")]
 
     assert gradient_calls(False, True) == ["conv2d_weight_gradient"]
     assert gradient_calls(True, False) == ["conv2d_input_gradient"]

@@ -4,17 +4,11 @@ import pytest
 import plait
 from plait.nn import functional as F
 from support.devices import DEVICES
+from support.operator_calls import operators_run_by
 
 
 def random(*shape, dtype="float32"):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
-
-
-def operators_run_by(function):
-    before = plait._C.testing.operator_calls()
-    function()
-    after = plait._C.testing.operator_calls()
-    return {name: after[name] - before[name] for name in after if after[name] > before[name]}
 
 
 @pytest.mark.parametrize("device", DEVICES)

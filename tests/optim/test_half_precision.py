@@ -22,7 +22,7 @@ RULES = {
     "Muon": optim.Muon,
 }
 for_each_dtype = pytest.mark.parametrize("dtype", LAST_PLACE)
-for_each_device = pytest.mark.parametrize("device", DEVICES)
+on_each_device = pytest.mark.parametrize("device", DEVICES)
 
 
 def filled(value, dtype, device="cpu"):
@@ -43,7 +43,7 @@ def descend(model, optimizer, steps, wrap=lambda step: step):
     return wide(model.w)
 
 
-@for_each_device
+@on_each_device
 @for_each_dtype
 @pytest.mark.parametrize("rule", RULES)
 def test_weights_move_as_far_as_in_float64(rule, dtype, device):
@@ -56,7 +56,7 @@ def test_weights_move_as_far_as_in_float64(rule, dtype, device):
     assert distance(dtype, device) == pytest.approx(distance("float64", "cpu"), rel=0.05)
 
 
-@for_each_device
+@on_each_device
 @pytest.mark.parametrize(
     ("dtype", "start", "spacing"),
     [
@@ -75,7 +75,7 @@ def test_a_step_lands_on_a_neighbour_with_the_right_odds(dtype, start, spacing, 
     assert (after != start).mean() == pytest.approx(0.25, abs=0.025)
 
 
-@for_each_device
+@on_each_device
 @for_each_dtype
 def test_exact_values_stay_and_noise_never_overflows(dtype, device):
     largest = plait.finfo(dtype).max
@@ -86,7 +86,7 @@ def test_exact_values_stay_and_noise_never_overflows(dtype, device):
     np.testing.assert_array_equal(wide(p), values)
 
 
-@for_each_device
+@on_each_device
 @pytest.mark.parametrize("rule", RULES)
 def test_compiled_resumed_and_skipping_runs_have_the_same_bits(rule, device, tmp_path):
     def start(seed):
@@ -130,7 +130,7 @@ def test_plain_sgd_loads_a_state_with_no_step_count():
     np.testing.assert_array_equal(descend(model, optimizer, 2), expected)
 
 
-@for_each_device
+@on_each_device
 @for_each_dtype
 @pytest.mark.parametrize("decay", [0.999, None])
 def test_averages_follow(decay, dtype, device):
