@@ -209,7 +209,7 @@ def test_bad_arguments(call, message, wrap):
     assert D.Normal(0, -1, validate_args=False).scale.item() == -1
 
 
-def test_a_formula_of_your_own_and_pytorchs_modules():
+def test_register_kl_with_a_subclass_imported_by_pytorchs_module_path():
     from plait.distributions.normal import Normal
 
     class Spike(Normal):

@@ -33,7 +33,7 @@ def test_descendants_raise_at_every_read():
             tensor.numpy()
 
 
-def test_only_descendants_are_poisoned():
+def test_only_descendants_are_marked_as_failed():
     one = plait.ones((), device=ACCELERATOR)
     a = one + one
     b = failing()
@@ -44,7 +44,7 @@ def test_only_descendants_are_poisoned():
     assert 0 <= plait.rand((), device=ACCELERATOR).item() < 1
 
 
-def test_only_a_full_overwrite_clears_the_poison():
+def test_only_a_full_overwrite_clears_the_failure():
     bad = failing()
     bad[0] = 5
     with pytest.raises(ZeroDivisionError):

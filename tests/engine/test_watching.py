@@ -1,3 +1,5 @@
+"""The profiler, `detect_nan` and `Board`, as docs/watching.md describes them."""
+
 import json
 import struct
 

@@ -10,7 +10,7 @@ import pytest
 import plait
 from plait import nn
 
-in_both_ways = pytest.mark.parametrize("static", [False, True])
+default_and_static = pytest.mark.parametrize("static", [False, True])
 COPIES = [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
 ONE = plait.ones(())
 
@@ -41,7 +41,7 @@ def double(x):
     return x * 2
 
 
-@in_both_ways
+@default_and_static
 def test_a_module_keeps_its_class_methods_and_attributes(static):
     original = Scaler(2)
     compiled = plait.compile(original, static=static)
@@ -66,7 +66,7 @@ def test_containers_and_children():
     assert plait.trace(compiled, x).cut("0")(x).tolist() == compiled[0](x).tolist()
 
 
-@in_both_ways
+@default_and_static
 @pytest.mark.parametrize("duplicate", COPIES)
 def test_a_copy_of_a_module_is_compiled_and_on_its_own(duplicate, static):
     compiled = plait.compile(Scaler(2), static=static)
@@ -84,7 +84,7 @@ def test_functions_and_bound_methods_copy(duplicate):
     assert [duplicate(each)(ONE).item() for each in functions] == [2, 9, 8, 5]
 
 
-@in_both_ways
+@default_and_static
 def test_a_method_is_overridden_and_reached_by_super(static):
     class Base(nn.Module):
         @plait.compile(static=static)

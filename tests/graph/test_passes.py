@@ -13,7 +13,7 @@ DTYPES = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
 def kernels(plan):
-    """The names in a plan, but for the copies that pin a GPU's addresses."""
+    """The names of a plan's kernels, without the copies that pin a GPU's addresses."""
     lines = [line for line in plan.splitlines() if line.startswith(" ") and " pin(" not in line]
     return [line.split(" = ")[-1].split("(")[0].strip() for line in lines]
 
@@ -28,9 +28,9 @@ def check(name, function, *arguments, tolerance=1e-4):
     return kernels(compiled.plan(*arguments))
 
 
-def randn(*shape, dtype="float32", flawed=False):
+def randn(*shape, dtype="float32", nonfinite=False):
     x = plait.randn(shape, dtype=dtype)
-    if flawed and x.size > 0:
+    if nonfinite and x.size > 0:
         flat = x.reshape(-1)
         flat[x.size // 3], flat[-1] = float("nan"), float("inf")
     return x
@@ -47,15 +47,18 @@ def images(*shape, **options):
     # Loops, the library, packed factors, several bands, a vector, and no sum at all.
     [(2, 3, 5), (70, 33, 45), (205, 300, 512), (4101, 4, 257), (3000, 5, 1), (50, 0, 60)],
 )
-@pytest.mark.parametrize("flawed", [False, True])
-def test_a_product_takes_the_formula_after_it(rows, depth, columns, flawed, dtype):
+@pytest.mark.parametrize("nonfinite", [False, True])
+def test_a_matmul_fuses_with_the_formula_after_it(rows, depth, columns, nonfinite, dtype):
     def function(x, weight, bias, other):
         return (
             F.gelu(F.linear(x, weight.T, bias)) + other[:, ::2],
             plait.where(other[::-1, :columns] > 0, x @ weight, bias) * 0.5,
         )
 
-    x, weight = randn(rows, depth, dtype=dtype, flawed=flawed), randn(depth, columns, dtype=dtype)
+    x, weight = (
+        randn(rows, depth, dtype=dtype, nonfinite=nonfinite),
+        randn(depth, columns, dtype=dtype),
+    )
     arguments = x * 0.1, weight, randn(columns, dtype=dtype), randn(rows, 2 * columns, dtype=dtype)
     names = check("fuse_epilogues", function, *arguments)
     assert [name.split("+")[0] for name in names] == ["linear", "matmul"]
@@ -63,7 +66,7 @@ def test_a_product_takes_the_formula_after_it(rows, depth, columns, flawed, dtyp
 
 @pytest.mark.parametrize("size", [3, 48])
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_batch_of_products_takes_a_formula(size, shared):
+def test_a_batched_matmul_fuses_with_a_formula(size, shared):
     def function(a, b, mask):
         return plait.tanh((a @ b) * 0.25 + mask)
 
@@ -72,7 +75,7 @@ def test_a_batch_of_products_takes_a_formula(size, shared):
     assert names == ["matmul+multiply+add+tanh"]
 
 
-def test_a_gradient_in_its_inputs_layout_takes_a_formula():
+def test_a_gradient_in_its_inputs_layout_fuses_with_a_formula():
     def function(x, weight):
         hidden = F.relu(x)
         return plait.grad((hidden @ weight).sum(), x)
@@ -133,14 +136,14 @@ def test_formulas_do_not_move_across_writes():
     ],
     ids=["winograd", "direct", "strided", "library", "unfolded"],
 )
-@pytest.mark.parametrize("flawed", [False, True])
-def test_a_convolution_and_its_gradient_take_formulas(channels, options, dtype, flawed):
+@pytest.mark.parametrize("nonfinite", [False, True])
+def test_a_convolution_and_its_gradient_fuse_with_formulas(channels, options, dtype, nonfinite):
     def function(x, weight, bias, residual):
         y = F.conv2d(F.relu(x), weight, bias, **options)
         y = F.relu(y + residual[..., : y.shape[2], : y.shape[3]])
         return y.detach(), plait.grad((y * y).sum(), x)
 
-    x = images(5, channels, 11, 13, dtype=dtype, flawed=flawed).requires_grad_()
+    x = images(5, channels, 11, 13, dtype=dtype, nonfinite=nonfinite).requires_grad_()
     weight = randn(channels, channels // options.get("groups", 1), 3, 3, dtype=dtype) * 0.1
     others = randn(channels, dtype=dtype), images(5, channels, 11, 13, dtype=dtype)
     names = check("fuse_epilogues", function, x, weight, *others)
@@ -150,14 +153,14 @@ def test_a_convolution_and_its_gradient_take_formulas(channels, options, dtype, 
 @DTYPES
 @pytest.mark.parametrize("shape", [(6, 5, 7, 3), (40, 131, 5, 5), (0, 4, 2, 2)])
 @pytest.mark.parametrize("affine", [False, True])
-@pytest.mark.parametrize("flawed", [False, True])
-def test_batch_norm_takes_relu_and_a_residual(shape, affine, flawed, dtype):
+@pytest.mark.parametrize("nonfinite", [False, True])
+def test_batch_norm_fuses_with_relu_and_a_residual(shape, affine, nonfinite, dtype):
     def function(x, seed, *parameters):
         y = F.relu(F.batch_norm(x, None, None, *parameters[:2], training=True))
         z = F.relu(F.batch_norm(y, None, None, *parameters[2:], training=True) + x)
         return z.detach(), plait.grad((z * seed).sum(), [x, *parameters])
 
-    x = images(*shape, dtype=dtype, flawed=flawed).requires_grad_()
+    x = images(*shape, dtype=dtype, nonfinite=nonfinite).requires_grad_()
     parameters = [randn(shape[1], dtype=dtype).requires_grad_() for _ in range(4 * affine)]
     names = check("fuse_kernels", function, x, images(*shape, dtype=dtype), *parameters)
     if x.size > 0:
@@ -178,7 +181,7 @@ def test_a_bias_that_changes_before_backward_does_not_move_the_relus_gradient():
 
 
 @DTYPES
-def test_layer_norms_gradient_takes_the_residuals(dtype):
+def test_layer_norms_gradient_fuses_with_the_residuals_gradient(dtype):
     def function(x, weight):
         hidden = plait.sin(x)
         return plait.grad(((hidden + F.layer_norm(hidden, (21,), weight)) ** 2).sum(), x)
@@ -278,7 +281,7 @@ def test_batch_norm_folds_only_where_nothing_else_needs_the_convolution(dtype):
         x = x.detach().requires_grad_()
         return plait.grad((normalize(F.conv2d(x, weight), statistics) ** 2).sum(), x)
 
-    x = images(2, 3, 12, 12, dtype=dtype, flawed=True)
+    x = images(2, 3, 12, 12, dtype=dtype, nonfinite=True)
     arguments = x, images(5, 3, 3, 3, dtype=dtype), randn(2, 5, dtype=dtype)
     for function, folds in [
         (lambda x, w, s: normalize(F.conv2d(x, w), s), True),
@@ -302,12 +305,12 @@ def test_batch_norm_folds_only_where_nothing_else_needs_the_convolution(dtype):
         ((300, 400), 0),
     ],
 )
-@pytest.mark.parametrize("flawed", [False, True])
-def test_a_reduction_takes_the_formula_before_it(reducer, shape, axis, flawed):
+@pytest.mark.parametrize("nonfinite", [False, True])
+def test_a_reduction_fuses_with_the_formula_before_it(reducer, shape, axis, nonfinite):
     def function(x, y):
         return getattr(plait, reducer)((x - y[::2]) * x, axis)
 
-    arguments = randn(*shape, flawed=flawed), randn(2 * shape[-1])
+    arguments = randn(*shape, nonfinite=nonfinite), randn(2 * shape[-1])
     names = check("fuse_prologues", function, *arguments, tolerance=0)
     assert names == [f"subtract+multiply+{reducer}"]
 
@@ -343,13 +346,13 @@ def test_prologues_of_other_dtypes_and_views():
     ],
 )
 def test_a_value_is_made_in_the_layout_that_it_is_copied_to(function, expected):
-    a, b = randn(2, 3, 50, 8, flawed=True), randn(2, 3, 8, 45)
+    a, b = randn(2, 3, 50, 8, nonfinite=True), randn(2, 3, 8, 45)
     assert check("choose_layouts", function, a, b) == expected
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int32"])
 @pytest.mark.parametrize("device", DEVICES)
-def test_formulas_of_constants_are_worked_out(dtype, device):
+def test_formulas_of_constants_are_folded(dtype, device):
     def function(x):
         constant = plait.full((3,), 7, dtype=dtype, device=device) * 3 + 1
         constant = plait.sqrt(constant.astype("float32")) * (constant > 0)

@@ -124,7 +124,7 @@ def test_a_varying_number_gives_the_bits_of_a_constant_one():
     "function",
     [lambda a, b, k: a * k + a * 0.5 * k + b, lambda a, b, k: a @ b + a * k + (b @ a) * k],
 )
-def test_a_number_that_is_used_twice_gives_those_bits_too(function, dtype):
+def test_a_varying_number_used_twice_gives_the_bits_of_a_constant_one(function, dtype):
     a, b = (plait.randn((32, 32), dtype=dtype, requires_grad=True) for _ in range(2))
 
     def gradients(k):

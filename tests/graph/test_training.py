@@ -68,9 +68,9 @@ def test_ten_steps_with_a_schedule_and_clipping_compile_once(device, schedules_i
 
         seen = []
         for _ in range(10):
-            seen.append(
-                (step(*batch(device)), optimizer.lr if schedules_inside else schedule.step())
-            )
+            seen.append((step(*batch(device)), optimizer.lr))
+            if not schedules_inside:
+                schedule.step()
         return seen, everything(model, optimizer)
 
     (step,) = assert_compiled_as_eager(scenario, 1e-4)
@@ -142,10 +142,13 @@ def test_modes_and_freezing_are_followed_and_remembered():
         optimizer = optim.SGD(model.parameters(), 0.1)
         step = wrap(make_step(model, optimizer))
         changes = [model.train, model.eval, model.eval, model[5].train, model.train, model.eval]
-        changes += [lambda: setattr(model[0].weight, "requires_grad", False), nn.ReLU]
-        return [(change(), step(*batch("cpu")))[1] for change in changes], everything(
-            model, optimizer
-        )
+        changes.append(lambda: setattr(model[0].weight, "requires_grad", False))
+        changes.append(nn.ReLU)  # Making an unrelated module must compile nothing.
+        losses = []
+        for change in changes:
+            change()
+            losses.append(step(*batch("cpu")))
+        return losses, everything(model, optimizer)
 
     (step,) = assert_compiled_as_eager(scenario, 1e-4)
     assert step.compile_count == 4
@@ -240,9 +243,14 @@ def test_a_bad_label_raises_and_spoils_nothing(device):
 def test_a_running_total_that_a_bad_batch_spoils_does_not_stop_training(device):
     model, total = nn.Linear(2, 3).to(device), plait.zeros((), device=device)
     eager_step = make_step(model, optim.SGD(model.parameters(), 0.5))
-    step = plait.compile(
-        lambda x, y: total.__iadd__((loss := eager_step(x, y)).detach()) is None or loss
-    )
+
+    @plait.compile
+    def step(x, y):
+        nonlocal total
+        loss = eager_step(x, y)
+        total += loss.detach()
+        return loss
+
     x, y = plait.ones((1, 2), device=device), plait.asarray([1], device=device)
     with pytest.raises(IndexError):
         step(x, y + 6).item()

@@ -61,7 +61,7 @@ def test_extremes_and_their_positions(dtype):
                 np.testing.assert_array_equal(found, getattr(np, name)(a, axis=axis))
 
 
-def test_extremes_over_axes_that_lie_apart():
+def test_extremes_over_axes_that_are_not_adjacent():
     array = np.random.default_rng(0).integers(0, 50, (9, 3, 20, 30)).astype(np.float32)
     array[4, 1, 5, 6] = np.nan
     x = plait.asarray(array)

@@ -24,7 +24,7 @@ def test_topk_is_the_start_of_a_stable_sort(dtype, largest, k):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
-def test_unique_integers_that_lie_close(dtype):
+def test_unique_of_integers_in_a_narrow_range(dtype):
     a = np.random.default_rng(9).integers(-50, 50, (40, 30)).astype(dtype) // 3 * 3
     expected = np.unique(a, return_index=True, return_inverse=True, return_counts=True)
     for found, wanted in zip(plait.unique_all(plait.asarray(a)), expected, strict=True):

@@ -38,7 +38,7 @@ def test_dtypes_promote_and_integers_wrap():
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64"])
-def test_products_of_integers(dtype):
+def test_matmuls_of_integers(dtype):
     rng = np.random.default_rng(6)
     for rows, depth, columns in (
         [70, 101, 131],
@@ -100,7 +100,7 @@ def test_the_gradient_of_a_bias_sums_each_column(shape):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("function", [lambda x, w: x @ w.T, F.linear], ids=["matmul", "linear"])
-def test_a_batch_times_a_weight_is_three_products_and_no_copy(function, transposed):
+def test_a_batch_times_a_weight_is_three_matmuls_and_no_copy(function, transposed):
     x = plait.asarray(random(3, 4, 5, 16), requires_grad=True)
     weight = plait.asarray(random(16, 16))
     weight = (weight.T if transposed else weight).requires_grad_()
@@ -112,7 +112,7 @@ def test_a_batch_times_a_weight_is_three_products_and_no_copy(function, transpos
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1), (1, 0, 2), (2, 1, 0), (1, 2, 0)])
-def test_gradients_of_matmul_lie_as_their_inputs_do(axes):
+def test_gradients_of_matmul_have_their_inputs_layout(axes):
     a, b = (
         plait.permute_dims(plait.asarray(random(8, 8, 8)), axes).requires_grad_() for _ in range(2)
     )
