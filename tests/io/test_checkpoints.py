@@ -216,6 +216,32 @@ def test_a_load_that_fails_changes_nothing(path):
     assert (values_of(objects), plait.get_random_state()) == (before, random_state)
 
 
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_loading_takes_about_one_tensor_of_memory(is_fresh, path):
+    result = run_python(f"""
+        import plait
+        from plait import nn, optim
+
+        model = nn.ParameterList([nn.Parameter(plait.ones(1 << 18)) for _ in range(16)])
+        optimizer = optim.Adam(model.parameters())
+        sum(p.sum() for p in model).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        best = {{"step": 1, "weights": [p.detach() + 1 for p in model]}}
+        plait.save_checkpoint("{path}", model=model, optimizer=optimizer, best=best, unused=model)
+        if {is_fresh}:
+            optimizer = optim.Adam(model.parameters())
+        plait.synchronize()
+        plait.empty_cache()
+        plait.load_checkpoint("{path}", model=model, optimizer=optimizer, best=best)
+        plait.synchronize()
+        stats = plait.memory_stats()
+        print((stats.peak_bytes - stats.allocated_bytes) >> 20, stats.cached_bytes >> 20)
+    """)
+    assert result.returncode == 0, result.stderr
+    assert all(int(mebibytes) <= 2 for mebibytes in result.stdout.split()), result.stdout
+
+
 def test_every_damage_is_refused(path):
     model = nn.Linear(3, 2)
     plait.save_checkpoint(path, model=model)

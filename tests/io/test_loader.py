@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import plait
-from plait.data import ArrayDataset, DataLoader, Subset, default_collate
+from plait.data import ArrayDataset, DataLoader, PadCollate, Subset, default_collate
 from support.devices import DEVICES
 
 
@@ -234,6 +234,20 @@ def test_default_collate_stacks_as_numpy_does(samples):
     expected = np.stack(samples)
     expected = expected.astype(expected.dtype.newbyteorder("="))
     np.testing.assert_array_equal(default_collate(samples).numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "u4", "u8"])
+def test_unsigned_integers_are_collated_as_int64(dtype):
+    tokens = np.array([1, 65_535], dtype)
+    for batch, expected in [
+        (default_collate([tokens]), [[1, 65_535]]),
+        (default_collate(list(tokens)), [1, 65_535]),
+        (default_collate([plait.asarray([0, 0]), tokens]), [[0, 0], [1, 65_535]]),
+        (PadCollate(-100, [3])([tokens]), [[1, 65_535, -100]]),
+    ]:
+        assert (batch.dtype, batch.tolist()) == (plait.int64, expected)
+    with pytest.raises(OverflowError, match="int64 cannot hold"):
+        default_collate([np.uint64(2**63)])
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -3,7 +3,6 @@
 import copy
 import functools
 import itertools
-import logging
 import pickle
 import random
 import threading
@@ -17,7 +16,7 @@ import pytest
 from numpy.random import randn
 
 import plait
-from plait.data import DataLoader, PadCollate, Subset, default_collate
+from plait.data import DataLoader, Subset
 from support.datasets import Samples
 from support.processes import run_python
 
@@ -308,42 +307,6 @@ def test_caches_and_generators_that_are_seeded_for_each_sample_keep_their_worker
     assert dataset.cache == {}
 
 
-@pytest.mark.parametrize("mode", ["r+b", "a+b"])
-def test_workers_do_not_share_the_position_of_a_file_that_is_open_for_update(tmp_path, mode):
-    (tmp_path / "bytes").write_bytes(bytes(range(20)))
-    with open(tmp_path / "bytes", mode, buffering=0) as file:
-
-        def read(position):
-            file.seek(position)
-            time.sleep(0.005)
-            return file.read(1)[0]
-
-        assert epochs_of(Samples(20, read), 1, workers=2, count=1) == [[[i] for i in range(20)]]
-
-
-def test_workers_do_not_overwrite_each_others_output(tmp_path):
-    logger = logging.getLogger(__name__)
-    logger.addHandler(handler := logging.FileHandler(tmp_path / "log", "w+"))
-    with open(tmp_path / "w", "w", 1) as written, open(tmp_path / "a+", "a+", 1) as appended:
-
-        def note(position):
-            logger.error("%d", position)
-            for file in written, appended:
-                file.write(f"{position}\n")
-            return position
-
-        epochs_of(Samples(8, note), 1, workers=2, count=1)
-    logger.removeHandler(handler)
-    handler.close()
-    for path in tmp_path.iterdir():
-        assert sorted(path.read_text().split()) == list("01234567")
-    with (
-        open(tmp_path / "notes", "w+", 1) as file,
-        pytest.raises(RuntimeError, match=r"extended '.*notes'.*mode \"a\""),
-    ):
-        epochs_of(Samples(8, lambda i: file.write(f"{i}\n")), 1, workers=2)
-
-
 def in_one_array():
     row = np.zeros(1)
     return lambda i: row.fill(i) or row
@@ -412,20 +375,6 @@ def test_a_stream_may_refill_a_block_in_the_middle_of_a_later_batch():
     assert epochs_of(Stream(rows), 2, workers=0, count=1) == [
         [[[i], [i + 1]] for i in range(0, 10, 2)]
     ]
-
-
-@pytest.mark.parametrize("dtype", ["u2", "u4", "u8"])
-def test_unsigned_integers_are_collated_as_int64(dtype):
-    tokens = np.array([1, 65_535], dtype)
-    for batch, expected in [
-        (default_collate([tokens]), [[1, 65_535]]),
-        (default_collate(list(tokens)), [1, 65_535]),
-        (default_collate([plait.asarray([0, 0]), tokens]), [[0, 0], [1, 65_535]]),
-        (PadCollate(-100, [3])([tokens]), [[1, 65_535, -100]]),
-    ]:
-        assert (batch.dtype, batch.tolist()) == (plait.int64, expected)
-    with pytest.raises(OverflowError, match="int64 cannot hold"):
-        default_collate([np.uint64(2**63)])
 
 
 def test_the_global_generators_keep_their_hashes_and_their_lock_after_a_threaded_loader():

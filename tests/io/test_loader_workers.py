@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import threading
@@ -106,17 +107,42 @@ def test_a_dead_worker_raises_even_while_another_is_awaited(victim, die, message
         list(DataLoader(dataset, num_workers=2))
 
 
-def test_workers_do_not_share_the_position_of_an_open_file(tmp_path):
+@pytest.mark.parametrize("mode", ["rb", "r+b", "a+b"])
+def test_workers_do_not_share_the_position_of_an_open_file(tmp_path, mode):
     (tmp_path / "bytes").write_bytes(bytes(range(20)))
-    with open(tmp_path / "bytes", "rb", buffering=0) as file:
+    with open(tmp_path / "bytes", mode, buffering=0) as file:
+        start = file.tell()
 
         def read(position):
             file.seek(position)
-            time.sleep(0.01)
+            time.sleep(0.005)
             return file.read(1)[0]
 
         assert [x.item() for x in DataLoader(Samples(20, read), num_workers=2)] == list(range(20))
-        assert file.tell() == 0
+        assert file.tell() == start
+
+
+def test_workers_do_not_overwrite_each_others_output(tmp_path):
+    logger = logging.getLogger(__name__)
+    logger.addHandler(handler := logging.FileHandler(tmp_path / "log", "w+"))
+    with open(tmp_path / "w", "w", 1) as written, open(tmp_path / "a+", "a+", 1) as appended:
+
+        def note(position):
+            logger.error("%d", position)
+            for file in written, appended:
+                file.write(f"{position}\n")
+            return position
+
+        list(DataLoader(Samples(8, note), num_workers=2))
+    logger.removeHandler(handler)
+    handler.close()
+    for path in tmp_path.iterdir():
+        assert sorted(path.read_text().split()) == list("01234567")
+    with (
+        open(tmp_path / "notes", "w+", 1) as file,
+        pytest.raises(RuntimeError, match=r"extended '.*notes'.*mode \"a\""),
+    ):
+        list(DataLoader(Samples(8, lambda i: file.write(f"{i}\n")), num_workers=2))
 
 
 def test_a_loop_may_outlive_the_thread_that_began_it():

@@ -12,7 +12,6 @@ import pytest
 from onnx import TensorProto, helper
 
 import plait
-from plait import nn
 from support.processes import run_python
 from support.torch_files import Call, Storage, archive_entries, archive_of, torch_bytes, view
 
@@ -198,16 +197,6 @@ def test_a_bad_index_is_refused(tmp_path, places, message):
         plait.load(index)
 
 
-def test_a_tied_weight_needs_only_one_of_its_keys():
-    model = nn.Sequential(nn.Embedding(2, 3), nn.Linear(3, 2, bias=False))
-    with pytest.raises(RuntimeError, match=r"missing keys: '1\.weight'"):
-        model.load_state_dict({"0.weight": A})
-    model[1].weight = model[0].weight
-    assert model.load_state_dict({"0.weight": A}) == ([], [])
-    assert model[1].weight.tolist() == A.tolist()
-    assert model.load_state_dict({}, strict=False).missing_keys == ["0.weight", "1.weight"]
-
-
 def large_state():
     return {f"{n}.weight": np.full((1024, 1024), n, np.float32) for n in range(6)}
 
@@ -261,30 +250,3 @@ def test_forked_processes_share_what_was_loaded(tmp_path):
         print(plait.memory_stats().allocated_bytes >> 22)
     """)
     assert outcome.stdout == "6\n", outcome.stderr
-
-
-@pytest.mark.parametrize("dtype", [plait.float32, plait.bfloat16])
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: nn.Conv2d(2, 3, 2),
-        lambda: nn.Embedding(4, 3, padding_idx=1),
-        lambda: nn.LSTM(2, 3),
-    ],
-)
-def test_a_weight_that_is_initialised_late_gets_the_same_numbers(make, dtype):
-    def values(is_used_first):
-        layer = make()
-        for each in layer.parameters() if is_used_first else ():
-            each.tolist()
-        plait.manual_seed(0)
-        layer.reset_parameters()
-        for each in list(layer.parameters())[1:2]:
-            nn.init.trunc_normal_(each)
-        after = plait.rand(2).tolist()
-        plait.manual_seed(1)
-        layer.to(dtype)
-        with plait.autocast(plait.float16):
-            return after, [each.tolist() for each in layer.parameters()], plait.get_random_state()
-
-    assert values(True) == values(False)

@@ -80,6 +80,22 @@ def test_constants_fill_views_of_parameters():
     assert weight.detach().numpy().tolist() == [1, 7, 0]
 
 
+@pytest.mark.parametrize("shape", [(6, 3), (3, 2, 2, 2)])
+def test_orthogonal_weights(shape):
+    weight = nn.init.orthogonal_(plait.zeros(shape), gain=2).numpy().reshape(shape[0], -1)
+    np.testing.assert_allclose(np.linalg.svd(weight)[1], 2, 1e-5)
+    signs = {nn.init.orthogonal_(plait.zeros(shape)).flatten()[0].item() > 0 for _ in range(20)}
+    assert signs == {True, False}
+
+
+def test_identity_and_sparse_weights():
+    layer, x = nn.Conv2d(4, 4, 3, padding=1, groups=2, bias=False), plait.randn((1, 4, 3, 3))
+    nn.init.dirac_(layer.weight, groups=2)
+    assert plait.allclose(layer(x), x)
+    assert nn.init.eye_(plait.ones((2, 3))).tolist() == np.eye(2, 3).tolist()
+    assert (nn.init.sparse_(plait.ones((10, 4)), 0.25) == 0).sum(0).tolist() == [3] * 4
+
+
 def test_empty_weights_are_left_as_they_are():
     assert init.kaiming_normal_(plait.zeros((3, 0))).shape == (3, 0)
     assert init.xavier_uniform_(plait.zeros((0, 0))).shape == (0, 0)

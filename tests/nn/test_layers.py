@@ -205,6 +205,18 @@ def test_embedding_padding_row_is_zero_and_gets_no_gradient():
     assert array(layer.weight.grad)[:, 0].tolist() == [2, 0, 0]
 
 
+def test_pretrained_tables_keep_their_values_and_are_frozen():
+    table = plait.asarray([[1.0, 2], [3, 4], [5, 9]])
+    layer = nn.Embedding.from_pretrained(table, padding_idx=0)
+    assert (layer(plait.asarray([0, 2])).tolist(), layer.weight.requires_grad) == (
+        [[1, 2], [5, 9]],
+        False,
+    )
+    bags = nn.EmbeddingBag.from_pretrained(table, freeze=False)
+    means = bags(plait.asarray([0, 1, 2]), plait.asarray([0, 2]))
+    assert (means.tolist(), means.requires_grad) == ([[2, 3], [5, 9]], True)
+
+
 def test_dropout_acts_in_training_only():
     layer, x = nn.Dropout(0.75), plait.ones((200,))
     assert set(array(layer(x))) == {0, 4}

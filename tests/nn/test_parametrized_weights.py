@@ -21,11 +21,6 @@ NORMS = [
 each_norm = pytest.mark.parametrize("norm", NORMS)
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    plait.manual_seed(0)
-
-
 def test_weight_norm_keeps_the_weight_and_trains_its_norm():
     layer = nn.Conv2d(2, 3, 2)
     before = layer.weight.numpy()

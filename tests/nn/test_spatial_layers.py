@@ -114,6 +114,23 @@ def test_convolutions(layer, function, shape, channels, settings):
         layer(4, 6, 2, groups=4)
 
 
+@pytest.mark.parametrize(
+    ("mode", "numpy_mode", "padding_layer"),
+    [
+        ("reflect", "reflect", nn.ReflectionPad2d),
+        ("replicate", "edge", nn.ReplicationPad2d),
+        ("circular", "wrap", nn.CircularPad2d),
+        ("zeros", "constant", nn.ZeroPad2d),
+    ],
+)
+def test_padding_modes_and_layers(mode, numpy_mode, padding_layer):
+    x = plait.randn((2, 3, 4, 5))
+    padded = np.pad(x.numpy(), [(0, 0), (0, 0), (0, 1), (2, 2)], numpy_mode)
+    assert padding_layer((2, 2, 0, 1))(x).tolist() == padded.tolist()
+    layer = nn.Conv2d(3, 2, (2, 3), padding="same", dilation=(1, 2), padding_mode=mode)
+    assert plait.allclose(layer(x), F.conv2d(padded, layer.weight, layer.bias, dilation=(1, 2)))
+
+
 def test_output_size_chooses_the_output_padding():
     layer, x = nn.ConvTranspose2d(4, 1, 3, stride=(2, 3), padding=1), plait.ones(IMAGES)
     assert layer(x).shape == (2, 1, 11, 16)

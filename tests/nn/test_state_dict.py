@@ -79,6 +79,17 @@ def test_a_checkpoint_of_format_1_has_only_tensors():
     assert (model.running_mean.item(), model.training) == (1, False)
 
 
+def test_a_tied_weight_needs_only_one_of_its_keys():
+    weight = np.arange(6, dtype=np.float32).reshape(2, 3)
+    model = nn.Sequential(nn.Embedding(2, 3), nn.Linear(3, 2, bias=False))
+    with pytest.raises(RuntimeError, match=r"missing keys: '1\.weight'"):
+        model.load_state_dict({"0.weight": weight})
+    model[1].weight = model[0].weight
+    assert model.load_state_dict({"0.weight": weight}) == ([], [])
+    assert model[1].weight.tolist() == weight.tolist()
+    assert model.load_state_dict({}, strict=False).missing_keys == ["0.weight", "1.weight"]
+
+
 def test_conflicting_values_for_a_tied_weight_are_refused(tmp_path):
     untied, tied = (nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)) for _ in range(2))
     tied[1].weight = tied[0].weight

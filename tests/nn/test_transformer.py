@@ -117,6 +117,17 @@ def test_an_encoder_sees_no_padding_and_no_future():
     assert_close(encoder(x, is_causal=True)[:, :3], encoder(x[:, :3], future))
 
 
+def test_a_transformers_target_sees_no_later_step():
+    model = nn.Transformer(8, 2, 1, 2, 16, 0.0, batch_first=True)
+    source, target = plait.randn((2, 5, 8)), plait.randn((2, 4, 8))
+    output = model(source, target, tgt_mask=nn.Transformer.generate_square_subsequent_mask(4))
+    assert plait.allclose(
+        output[:, :2], model(source, target[:, :2], tgt_is_causal=True), atol=1e-5
+    )
+    first, second = (layer.linear1.weight for layer in model.decoder.layers)
+    assert not plait.allclose(first, second)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [None, plait.bfloat16])
 def test_a_compiled_step_trains_both_stacks(device, dtype):

@@ -1,4 +1,4 @@
-"""Saves that meet other threads or failed ranks, and the memory that loading takes."""
+"""Saving while other threads train, or after an operation or a rank has failed."""
 
 import concurrent.futures
 import threading
@@ -7,7 +7,6 @@ import pytest
 
 import plait
 from plait import nn, optim
-from support.processes import run_python
 from support.ranks import printed_by_ranks, run_ranks
 
 
@@ -78,32 +77,6 @@ def test_a_state_dict_may_wait_for_a_thread_that_steps(path):
 
     plait.save_checkpoint(path, waits=Waits())
     assert weight.tolist() == [-1, -1]
-
-
-@pytest.mark.parametrize("is_fresh", [False, True])
-def test_loading_takes_about_one_tensor_of_memory(is_fresh, path):
-    result = run_python(f"""
-        import plait
-        from plait import nn, optim
-
-        model = nn.ParameterList([nn.Parameter(plait.ones(1 << 18)) for _ in range(16)])
-        optimizer = optim.Adam(model.parameters())
-        sum(p.sum() for p in model).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        best = {{"step": 1, "weights": [p.detach() + 1 for p in model]}}
-        plait.save_checkpoint("{path}", model=model, optimizer=optimizer, best=best, unused=model)
-        if {is_fresh}:
-            optimizer = optim.Adam(model.parameters())
-        plait.synchronize()
-        plait.empty_cache()
-        plait.load_checkpoint("{path}", model=model, optimizer=optimizer, best=best)
-        plait.synchronize()
-        stats = plait.memory_stats()
-        print((stats.peak_bytes - stats.allocated_bytes) >> 20, stats.cached_bytes >> 20)
-    """)
-    assert result.returncode == 0, result.stderr
-    assert all(int(mebibytes) <= 2 for mebibytes in result.stdout.split()), result.stdout
 
 
 TRAINING = """

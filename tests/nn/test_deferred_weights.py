@@ -30,6 +30,33 @@ def bytes_in_use():
     return plait.memory_stats().allocated_bytes
 
 
+@pytest.mark.parametrize("dtype", [plait.float32, plait.bfloat16])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2d(2, 3, 2),
+        lambda: nn.Embedding(4, 3, padding_idx=1),
+        lambda: nn.LSTM(2, 3),
+    ],
+)
+def test_a_weight_that_is_initialised_late_gets_the_same_numbers(make, dtype):
+    def values(is_used_first):
+        layer = make()
+        for each in layer.parameters() if is_used_first else ():
+            each.tolist()
+        plait.manual_seed(0)
+        layer.reset_parameters()
+        for each in list(layer.parameters())[1:2]:
+            nn.init.trunc_normal_(each)
+        after = plait.rand(2).tolist()
+        plait.manual_seed(1)
+        layer.to(dtype)
+        with plait.autocast(plait.float16):
+            return after, [each.tolist() for each in layer.parameters()], plait.get_random_state()
+
+    assert values(True) == values(False)
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_waits_and_gives_the_values_that_it_would_at_once(layer, edit):
