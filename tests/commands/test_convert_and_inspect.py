@@ -7,24 +7,11 @@ import pytest
 
 import plait
 from plait import nn, optim
-from plait.__main__ import main
 from support.mxnet_files import Checkpoint, dense_record, params_bytes
 from support.onnx_runtime import open_session, run_session
 from support.torch_files import torch_bytes
 
 WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        assert main(line.split()) == status
-        output = capsys.readouterr()
-        return output.out + output.err
-
-    return run
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
-import os
 import random
 import re
-import shlex
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,8 +9,8 @@ import numpy as np
 import pytest
 
 import plait
-from plait.__main__ import main
 from plait.text import Settings, Tokenizer, _memory, finetune, read_records
+from support import processes
 from support.devices import ACCELERATOR
 from support.small_language_model import chat, write_lines, write_model
 
@@ -24,11 +21,6 @@ COLOURS = {"sky": "blue", "grass": "green", "blood": "red", "a lemon, when ripe"
 ADAPTER = "adapter_model.safetensors"
 USUAL = "finetune base chats.jsonl --rank 4 --lr 0.01"
 PLAIT = [sys.executable, "-m", "plait"]
-PROCESS = {
-    "env": {**os.environ, "PYTHONPATH": str(Path(plait.__file__).parents[1])},
-    "stdout": subprocess.PIPE,
-    "text": True,
-}
 
 
 @pytest.fixture(autouse=True)
@@ -40,22 +32,13 @@ def _files(tmp_path, monkeypatch):
     write_lines(tmp_path / "chats.jsonl", rows * 6)
 
 
-@pytest.fixture
-def command(capsys):
-    def run(line, status=0):
-        result = main(shlex.split(line))
-        output = capsys.readouterr()
-        assert result == status, output.err
-        return output.out + output.err
-
-    return run
-
-
 def run_plait(line):
-    return subprocess.run([*PLAIT, *line.split()], check=True, timeout=60, **PROCESS).stdout
+    result = processes.run(*PLAIT, *line.split(), timeout=60)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
-def assert_close(first, second):
+def assert_adapters_close(first, second):
     ours, theirs = (plait.load(Path(each, ADAPTER)) for each in (first, second))
     assert ours.keys() == theirs.keys()
     for key in ours:
@@ -95,7 +78,7 @@ def test_two_ranks_train_as_one_does(command):
     line = f"{USUAL} --epochs 2 --dtype float32 --batch-size 3 --validation 0.1 --output"
     assert "fill 7 rows" in (alone := command(f"{line} one"))
     together = run_plait(f"launch -n 2 -m plait {line} two")
-    assert_close("one", "two")
+    assert_adapters_close("one", "two")
     assert re.findall("Epoch.*", together) == re.findall("Epoch.*", alone)
 
 
@@ -103,7 +86,7 @@ def test_an_accelerator_takes_a_batch_in_one_pass_with_the_same_result(command):
     line = f"{USUAL} --epochs 1 --dtype float32 --batch-size 3 --output"
     command(f"{line} here")
     command(f"{line} there --device {ACCELERATOR}")
-    assert_close("here", "there")
+    assert_adapters_close("here", "there")
 
 
 def test_a_run_that_is_killed_ten_times_ends_with_the_same_bits():
@@ -117,7 +100,7 @@ def test_a_run_that_is_killed_ten_times_ends_with_the_same_bits():
     run_plait(f"{line} unbroken")
     for attempt in range(10):
         before = last_save()
-        with subprocess.Popen([*PLAIT, *line.split(), "killed"], **PROCESS) as process:
+        with processes.start(*PLAIT, *line.split(), "killed") as process:
             try:
                 # Some die as they load or resume, and the others once they are training.
                 assert process.stdout.readline().startswith("Data")

@@ -18,7 +18,7 @@ from support.manual import (
     cpp_source,
     python_script,
 )
-from support.paths import BUILD, ROOT
+from support.paths import BUILD, ROOT, SHIM
 
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 CPP_PROGRAMS = [page for page in PAGES if "int main(" in cpp_source(page)]
@@ -47,7 +47,7 @@ def run_script(page, folder, *launcher):
     (folder / "page.py").write_text(script, encoding="utf-8")
     command = [sys.executable, "-W", "error", *launcher, "page.py"]
     if '"cuda"' in script and not HAS_GPU:
-        if not (BUILD / "tests/cuda/shim").is_dir():
+        if not SHIM.is_dir():
             pytest.skip("needs a GPU, or a build with CUDA for the shim")
         command.insert(0, ROOT / "tools/with_shim.sh")
     return run(folder, *command)

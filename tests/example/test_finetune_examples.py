@@ -3,13 +3,12 @@ import re
 import runpy
 import sys
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import plait
 from support import processes
 from support.devices import DEVICES
+from support.images import BLUE, RED, write_tinted_images
 from support.paths import ROOT
 
 RESNET = ROOT / "example/finetune_resnet.py"
@@ -46,12 +45,7 @@ def resnet_arguments(tmp_path):
     plait.manual_seed(0)
     model = runpy.run_path(str(RESNET))["ResNet"](config)
     plait.save(model.state_dict(), tmp_path / "model.safetensors")
-    random = np.random.default_rng(0)
-    for name, tint in {"red": (150, 0, 0), "bleuté": (0, 0, 150)}.items():
-        (tmp_path / "images" / name).mkdir(parents=True)
-        for number in range(21):
-            pixels = random.integers(0, 100, (44, 50, 3)) + tint
-            Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"images/{name}/{number}.JPG")
+    write_tinted_images(tmp_path / "images", {"red": RED, "bleuté": BLUE}, 21, (44, 50), ".JPG")
     return [RESNET, tmp_path / "images", "--model", tmp_path, "--batch-size", 8, "--lr", 3e-3]
 
 

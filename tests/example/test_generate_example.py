@@ -8,6 +8,10 @@ from support.paths import BUILD
 
 PROGRAM = BUILD / "example/generate"
 
+pytestmark = pytest.mark.skipif(
+    not PROGRAM.exists(), reason="needs the C++ example, which `make build` makes"
+)
+
 
 @pytest.mark.parametrize(
     "make",

@@ -1,9 +1,9 @@
 import sys
 
 import numpy as np
-from PIL import Image
 
 import plait
+from support.images import BLUE, RED, write_tinted_images
 from support.mxnet_files import small_resnet
 from support.paths import ROOT
 from support.processes import run
@@ -12,12 +12,8 @@ EXAMPLE = ROOT / "example/finetune_mxnet.py"
 
 
 def test_it_tunes_the_trunk_and_a_new_head(tmp_path):
-    net, random = small_resnet(), np.random.default_rng(0)
-    for name, tint in {"blue": (0, 0, 150), "red": (150, 0, 0)}.items():
-        (tmp_path / "images" / name).mkdir(parents=True)
-        for number in range(20):
-            pixels = random.integers(0, 100, (36, 40, 3)) + tint
-            Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"images/{name}/{number}.png")
+    net = small_resnet()
+    write_tinted_images(tmp_path / "images", {"blue": BLUE, "red": RED}, 20, (36, 40), ".png")
     arguments = [EXAMPLE, *net.write(tmp_path), "--images", tmp_path / "images", "--epochs", 4]
     arguments += ["--batch-size", 8, "--save", tmp_path / "tuned.plait"]
     result = run(sys.executable, *arguments)

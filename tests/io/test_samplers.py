@@ -10,6 +10,7 @@ import pytest
 import plait
 from plait import data
 from plait.data import DataLoader
+from plait.utils.data.sampler import SubsetRandomSampler
 from support.ranks import printed_by_ranks
 
 
@@ -109,23 +110,13 @@ def test_ranks_divide_the_batches_of_one_process():
 
 
 def test_what_the_samplers_yield():
-    from plait.utils.data.sampler import SubsetRandomSampler
-
     plait.manual_seed(0)
     counts = np.bincount(list(data.WeightedRandomSampler([1, 0, 3], 4000)))
     assert counts.tolist() == [pytest.approx(1000, 0.15), 0, pytest.approx(3000, 0.05)]
     assert sorted(data.WeightedRandomSampler([1, 0, 3], 2, replacement=False)) == [0, 2]
     assert sorted(SubsetRandomSampler([7, 2, 9])) == [2, 7, 9]
-    assert sorted(list(data.RandomSampler(range(4), num_samples=10))[:8]) == [
-        0,
-        0,
-        1,
-        1,
-        2,
-        2,
-        3,
-        3,
-    ]
+    oversampled = list(data.RandomSampler(range(4), num_samples=10))
+    assert sorted(oversampled[:8]) == [0, 0, 1, 1, 2, 2, 3, 3]
     batches = data.BatchSampler(data.SequentialSampler(range(5)), 2, drop_last=False)
     assert (list(batches), len(batches)) == ([[0, 1], [2, 3], [4]], 3)
     loader = DataLoader(data.ConcatDataset([[10, 11], [], [12, 13, 14]]), batch_sampler=batches)

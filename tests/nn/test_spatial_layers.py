@@ -8,7 +8,7 @@ import pytest
 import plait
 from plait import nn
 from plait.nn import functional as F
-from support.devices import DEVICES
+from support.devices import ACCELERATOR, DEVICES
 from support.twins import as_arrays, assert_compiled_as_eager
 
 SEQUENCES, IMAGES, VOLUMES = (2, 4, 6), (2, 4, 6, 6), (2, 4, 5, 6, 5)
@@ -153,9 +153,9 @@ def test_output_size_chooses_the_output_padding():
     ],
 )
 def test_state_has_pytorchs_keys_and_is_trained(make, shapes):
-    layer = make(device=DEVICES[1], dtype=plait.float64)
+    layer = make(device=ACCELERATOR, dtype=plait.float64)
     assert [(key, each.shape) for key, each in layer.state_dict().items()] == list(shapes.items())
-    x = plait.randn(VOLUMES, dtype=plait.float64, device=DEVICES[1], requires_grad=True)
+    x = plait.randn(VOLUMES, dtype=plait.float64, device=ACCELERATOR, requires_grad=True)
     (layer(x) * x).sum().backward()
     assert all(abs(each.grad).min().item() > 0 for each in (x, *layer.parameters()))
 

@@ -2,13 +2,13 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-REPOSITORY = Path(__file__).parents[2]
+from support.paths import ROOT
+
 with pytest.MonkeyPatch.context() as patch:
-    patch.syspath_prepend(REPOSITORY / "packaging")
+    patch.syspath_prepend(ROOT / "packaging")
     from install_pages import Step, matches, read_dockerfile, read_routes
 
 
@@ -97,16 +97,16 @@ def test_a_dockerfile_is_translated_whole_or_not_at_all(tmp_path):
 
 
 def test_the_real_pages_have_their_routes():
-    pages = (REPOSITORY / "docs/install").glob("*.md")
+    pages = (ROOT / "docs/install").glob("*.md")
     names = [route.name for page in pages for route in read_routes(page)]
     assert len(set(names)) == len(names)
     assert {"wheel", "sdist", "git", "cpp", "docker"} <= set(names)
-    assert read_dockerfile(REPOSITORY / "packaging/Dockerfile")
+    assert read_dockerfile(ROOT / "packaging/Dockerfile")
 
 
 @pytest.mark.parametrize("page", ["source.md", "cpp.md"])
 def test_the_pages_list_every_package_that_cmake_asks_for(page):
-    dependencies = (REPOSITORY / "cmake/dependencies.cmake").read_text()
+    dependencies = (ROOT / "cmake/dependencies.cmake").read_text()
     required = set(re.findall(r"^plait_require\(.* (\S+)\)$", dependencies, re.MULTILINE))
-    listed = read_routes(REPOSITORY / "docs/install" / page)[0].steps[0].commands.split()
+    listed = read_routes(ROOT / "docs/install" / page)[0].steps[0].commands.split()
     assert required and required <= set(listed)

@@ -2,12 +2,13 @@
 
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from support.paths import ROOT
+
 with pytest.MonkeyPatch.context() as patch:
-    patch.syspath_prepend(Path(__file__).parents[2] / "packaging")
+    patch.syspath_prepend(ROOT / "packaging")
     from check_symbols import missing_versions, needed_versions
 
 
