@@ -9,7 +9,7 @@ from support.paths import BUILD, ROOT
 GPT = BUILD / "example/gpt"
 LINE = "Zoë's quick brown fox jumps over a naïve dog.\n"
 
-for_both = pytest.mark.parametrize(
+each_example = pytest.mark.parametrize(
     "example",
     [
         pytest.param(
@@ -28,7 +28,7 @@ def run(example, path, options=""):
     return processes.run(*(path if part == "{}" else part for part in example), *options.split())
 
 
-@for_both
+@each_example
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_learns_a_line_by_heart(example, device, tmp_path):
     path = tmp_path / "line.txt"
@@ -40,7 +40,7 @@ def test_it_learns_a_line_by_heart(example, device, tmp_path):
     assert sample.startswith(LINE * 2)
 
 
-@for_both
+@each_example
 def test_it_takes_a_tiny_file_that_is_not_utf8(example, tmp_path):
     path = tmp_path / "tiny.txt"
     path.write_bytes(b"a\xff")
@@ -48,7 +48,7 @@ def test_it_takes_a_tiny_file_that_is_not_utf8(example, tmp_path):
     assert result.returncode == 0, result.stderr
 
 
-@for_both
+@each_example
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [("empty", "", "fewer than 2"), ("absent", "", "absent"), ("empty", "--steps 0", "usage:")],

@@ -16,7 +16,7 @@ import numpy
 def thread_count():
     return len(os.listdir("/proc/self/task"))
 
-numpys = thread_count() - 1
+numpy_threads = thread_count() - 1
 import plait
 
 def work(device="cpu"):
@@ -30,7 +30,7 @@ def work(device="cpu"):
         plait.linalg.inv(wide),
     ]
 """
-COUNT = WORK + "work()\nprint(plait.get_num_threads(), thread_count() - numpys)"
+COUNT = WORK + "work()\nprint(plait.get_num_threads(), thread_count() - numpy_threads)"
 
 
 def cgroup_files(version, quota):
@@ -81,7 +81,7 @@ def test_the_engines_workers_come_out_of_the_same_threads(machine):
 plait.ones(1, device="cpu:0"), plait.ones(1, device="cpu:1")
 work("cpu:0"), work("cpu:1")
 plait.synchronize()
-print(thread_count() - numpys - 1)
+print(thread_count() - numpy_threads - 1)
 """
     # One worker for each device, and no team behind either. The caller only waits.
     result = run_python(WORK + script, **machine())
@@ -130,7 +130,7 @@ work(), work("sim:0")
 plait.synchronize()
 busy = time.process_time()
 wait_until(is_asleep, 20)
-print(thread_count() - numpys > 2, time.process_time() - busy < 0.5)
+print(thread_count() - numpy_threads > 2, time.process_time() - busy < 0.5)
 """
     # The team and a worker are still there, and have spun for a moment at most.
     result = run_python(WORK + script, **machine())

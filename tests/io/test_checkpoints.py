@@ -298,9 +298,9 @@ def test_a_full_disk_or_a_failed_tensor_keeps_the_old_checkpoint(path):
         plait.save_checkpoint({str(path)!r}, big=plait.ones(1 << 20))
     """)
     assert f"save_checkpoint '{path}': cannot write the file: File too large" in result.stderr
-    spoilt = plait.ones(3, device="sim:0")[plait.asarray([5], device="sim:0")]
-    with pytest.raises(IndexError, match="objects/spoilt/value"):
-        plait.save_checkpoint(path, spoilt=spoilt)
+    failed = plait.ones(3, device="sim:0")[plait.asarray([5], device="sim:0")]
+    with pytest.raises(IndexError, match="objects/failed/value"):
+        plait.save_checkpoint(path, failed=failed)
     assert plait.load_checkpoint(path) == {"step": 1}
     assert list(path.parent.iterdir()) == [path]
 

@@ -94,7 +94,7 @@ def test_a_failure_that_nobody_saw_is_raised_after_the_file_is_written(is_checkp
         else f"plait.save(model.state_dict(), '{path}')"
     )
     script = f"""
-    spoilt = plait.ones(3, device="sim:0")[plait.asarray([5], device="sim:0")]
+    failed = plait.ones(3, device="sim:0")[plait.asarray([5], device="sim:0")]
     try:
         {save}
     except IndexError as error:

@@ -281,9 +281,9 @@ def test_a_changed_description_raises_or_runs(tmp_path, version):
 
 def test_a_failed_save_keeps_the_old_file(path):
     before = path.read_bytes()
-    spoilt = plait.ones(3, device="sim:0")[plait.asarray([5], device="sim:0")]
+    failed = plait.ones(3, device="sim:0")[plait.asarray([5], device="sim:0")]
     with pytest.raises(IndexError, match="tensor 'constant_0'"):
-        Graph(sym.var("x", (1,)) + spoilt).save(path)
+        Graph(sym.var("x", (1,)) + failed).save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 

@@ -23,7 +23,7 @@ def assert_as_released(results, name, file):
     assert results.keys() == expected.keys()
     for key, value in expected.items():
         if file != "alone" and "running_" in key:
-            # The release left each rank its own, and now they have the mean.
+            # The files hold each rank's own statistics. Training now averages them over the ranks.
             each = [plait.load(KEPT / f"rank{n}.safetensors")[f"{name}/{key}"] for n in (0, 1)]
             value = (each[0] + each[1]) / 2
         np.testing.assert_allclose(results[key].numpy(), value.numpy(), 1e-4, 1e-5, err_msg=key)

@@ -25,6 +25,10 @@ class Momentum(optim.Optimizer):
                 p -= group["lr"] * self.state[p]["v"]
 
 
+# An index into `Run.actions()`: a layer is frozen, and gradients wait for a step.
+MID_STEP = 17
+
+
 class Run:
     def __init__(self, seed, kind, wrap, order=1):
         plait.manual_seed(seed)
@@ -85,7 +89,7 @@ def test_every_point_of_a_run(kind, wrap, has_run, path):
         plait.save_checkpoint(path, **first.objects)
         assert first.run(start=point) == expected, point
         second = Run(1, kind, wrap, order=-1)
-        second.run(stop=17 * has_run)
+        second.run(stop=MID_STEP if has_run else 0)
         plait.load_checkpoint(path, **second.objects)
         assert second.run(start=point) == expected, point
 
@@ -148,10 +152,10 @@ def test_a_refused_load_leaves_the_training_state(path):
     plait.manual_seed(2)
     expected = twin.run()
     plait.manual_seed(2)
-    kept.run(stop=17)
+    kept.run(stop=MID_STEP)
     with pytest.raises(ValueError, match="shape"):
         plait.load_checkpoint(path, **kept.objects, z=plait.ones(3))
-    assert kept.run(start=17) == expected
+    assert kept.run(start=MID_STEP) == expected
 
 
 def test_weights_taken_out_of_a_run_leave_modes_and_gradients_alone(path):

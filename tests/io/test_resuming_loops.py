@@ -61,26 +61,26 @@ class Run:
                 after()
                 self.save()
 
-    def look(self):
+    def peek(self):
         self.note(next(iter(self.long)))
 
-    def look_before_each_step(self):
-        self.steps(before=self.look)
+    def peek_before_each_step(self):
+        self.steps(before=self.peek)
 
-    def look_after_each_step(self):
-        self.steps(after=self.look)
+    def peek_after_each_step(self):
+        self.steps(after=self.peek)
 
-    def look_that_is_trained_on(self):
+    def peek_that_is_trained_on(self):
         self.steps(after=lambda: self.train(next(iter(self.long))))
 
     def short_evaluation_in_each_step(self):
         self.steps(after=lambda: self.note(*itertools.islice(self.long, 2)))
 
-    def look_after_each_epoch(self):
+    def peek_after_each_epoch(self):
         for _ in self.epochs():
             for batch in self.short:
                 self.train(batch)
-            self.look()
+            self.peek()
             self.save()
 
     def endless_second_loader(self):
@@ -125,11 +125,11 @@ def check_every_save(tmp_path, program, make_short=lambda: None):
     [
         Run.short_first,
         Run.long_first,
-        Run.look_before_each_step,
-        Run.look_after_each_step,
-        Run.look_that_is_trained_on,
+        Run.peek_before_each_step,
+        Run.peek_after_each_step,
+        Run.peek_that_is_trained_on,
         Run.short_evaluation_in_each_step,
-        Run.look_after_each_epoch,
+        Run.peek_after_each_epoch,
         Run.endless_second_loader,
         Run.skips_after_a_save,
         Run.says_that_it_skips,
@@ -148,7 +148,7 @@ def test_a_break_after_an_evaluation_leaves_the_rest_of_the_epoch(tmp_path):
     assert run.long.state_dict()["batches_consumed"].item() == 1
 
 
-def test_looks_and_unused_iterators_before_a_resumed_run_lose_nothing(tmp_path):
+def test_peeks_and_unused_iterators_before_a_resumed_run_lose_nothing(tmp_path):
     first, second = Run(tmp_path), Run(tmp_path)
     pairs = zip(first.short, first.long, strict=False)
     first.train(*next(pairs))
@@ -156,7 +156,7 @@ def test_looks_and_unused_iterators_before_a_resumed_run_lose_nothing(tmp_path):
     plait.load_checkpoint(tmp_path / "1", long=second.long, short=second.short)
     iter(second.long)
     next(kept := iter(second.short))
-    second.look()
+    second.peek()
     for run, rest in (first, pairs), (second, zip(second.short, second.long, strict=False)):
         run.seen.clear()
         for batches in rest:
@@ -202,7 +202,7 @@ def test_a_dataset_that_changes_itself_resumes_exactly(tmp_path, dataset, worker
     )
 
 
-def test_a_look_does_not_use_up_a_resumed_datasets_draws():
+def test_a_peek_does_not_use_up_a_resumed_datasets_draws():
     first, second = DataLoader(indexed()), DataLoader(indexed())
     next(batches := iter(first))
     second.load_state_dict(first.state_dict())

@@ -208,13 +208,13 @@ class TestReplacing:
         assert str(path) in str(caught.value)
         self.assert_untouched(path)
 
-    def test_a_poisoned_tensor_leaves_the_old_file(self, path):
-        poisoned = plait.asarray([1], device=ACCELERATOR)
+    def test_a_failed_tensor_leaves_the_old_file(self, path):
+        failed = plait.asarray([1], device=ACCELERATOR)
         with pytest.raises(ZeroDivisionError):
-            poisoned //= plait.asarray([0], device=ACCELERATOR)
-            poisoned.item()
+            failed //= plait.asarray([0], device=ACCELERATOR)
+            failed.item()
         with pytest.raises(ZeroDivisionError, match="tensor 'b'"):
-            plait.save({"a": plait.asarray([1]), "b": poisoned}, path)
+            plait.save({"a": plait.asarray([1]), "b": failed}, path)
         self.assert_untouched(path)
 
     def test_a_kill_at_any_moment_leaves_a_whole_file(self, path):

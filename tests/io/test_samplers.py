@@ -73,7 +73,7 @@ def test_resuming_is_exact(options, taken, tmp_path):
 
 
 @each_sampler
-def test_a_look_and_reading_ahead_leave_the_position_at_the_last_backward(options):
+def test_a_peek_and_reading_ahead_leave_the_position_at_the_last_backward(options):
     weight, [expected] = plait.ones((), requires_grad=True), epochs(loader_of(options), 1)
     loader, resumed = loader_of(options), loader_of(options, seed=9)
     (weight * list(loader)[1]).sum().backward()

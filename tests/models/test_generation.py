@@ -63,7 +63,7 @@ def test_rows_end_at_their_stop_tokens():
     assert model.generate(prompts, 0).shape == (2, 0)
 
 
-def test_it_drops_nothing_and_leaves_the_callers_modes():
+def test_streaming_uses_no_dropout_and_leaves_the_callers_modes():
     model = small_model("gpt2")
     expected = model.generate(PROMPTS[:1], 6)[0]
     for step, token in zip(model.train().stream(PROMPTS[:1], 6), expected, strict=True):
@@ -96,7 +96,7 @@ def test_narrow_models_decode_close_to_float32(kind):
         ((None, None, None), [0, 1, 0, 0]),
     ],
 )
-def test_tokens_are_drawn_with_the_right_chances(options, expected):
+def test_tokens_are_drawn_with_the_right_probabilities(options, expected):
     plait.manual_seed(0)
     logits = plait.log(plait.asarray([[0.1, 0.4, 0.2, 0.3]] * 8000))
     shares = np.bincount(Sampler(*options)(logits).numpy(), minlength=4) / 8000

@@ -26,13 +26,13 @@ def decoder_in_numpy(model, ids):
             return x
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * state[f"{name}.weight"]
 
-    def turned(x):
+    def rotated(x):
         half = x.shape[-1] // 2
-        angles = np.outer(places, config.get("rope_theta", 1e4) ** -(np.arange(half) / half))
+        angles = np.outer(positions, config.get("rope_theta", 1e4) ** -(np.arange(half) / half))
         return (x[..., :half] + 1j * x[..., half:]) * np.exp(1j * angles)[:, None]
 
-    places = np.arange(len(ids))
-    behind = places[:, None] - places
+    positions = np.arange(len(ids))
+    behind = positions[:, None] - positions
     visible = (behind >= 0) & (behind < config.get("sliding_window", len(ids)))
     x = state["model.embed_tokens.weight"][ids]
     for block in "model.layers.0", "model.layers.1":
@@ -40,9 +40,9 @@ def decoder_in_numpy(model, ids):
         q = norm(f"{layer}.q_norm", linear(f"{layer}.q_proj", normed).reshape(len(ids), 4, -1))
         k = norm(f"{layer}.k_norm", linear(f"{layer}.k_proj", normed).reshape(len(ids), 2, -1))
         v = linear(f"{layer}.v_proj", normed).reshape(k.shape).repeat(2, 1)
-        scores = np.einsum("qhe,khe->hqk", turned(q), turned(k).repeat(2, 1).conj()).real
-        chances = np.exp(scores / np.sqrt(q.shape[-1])) * visible
-        attended = np.einsum("hqk,khe->qhe", chances / chances.sum(-1, keepdims=True), v)
+        scores = np.einsum("qhe,khe->hqk", rotated(q), rotated(k).repeat(2, 1).conj()).real
+        weights = np.exp(scores / np.sqrt(q.shape[-1])) * visible
+        attended = np.einsum("hqk,khe->qhe", weights / weights.sum(-1, keepdims=True), v)
         x = x + linear(f"{layer}.o_proj", attended.reshape(len(ids), -1))
         normed = norm(f"{block}.post_attention_layernorm", x)
         gate, up = (linear(f"{block}.mlp.{name}_proj", normed) for name in ("gate", "up"))

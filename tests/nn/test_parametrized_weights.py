@@ -36,7 +36,7 @@ def test_weight_norm_keeps_the_weight_and_trains_its_norm():
     np.testing.assert_allclose(layer.weight.numpy(), 2 * before, 1e-5)
 
 
-@pytest.mark.parametrize("norm", NORMS[1::2])
+@pytest.mark.parametrize("norm", [utils.spectral_norm, parametrizations.spectral_norm])
 def test_spectral_norm_converges_to_a_largest_singular_value_of_1(norm):
     layer, x = norm(nn.ConvTranspose2d(2, 3, 2), n_power_iterations=9), plait.ones((1, 2, 2, 2))
     # Several calls before one backward pass, as for a GAN's real and fake batches.

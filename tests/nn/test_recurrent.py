@@ -11,7 +11,7 @@ from support.devices import DEVICES
 from support.optimizers import wide
 from support.twins import assert_compiled_as_eager
 
-for_both = pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+each_kind = pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 
 
 def flat(results):
@@ -25,7 +25,7 @@ def assert_all_close(actual, expected):
         np.testing.assert_allclose(wide(own), other, atol=2e-6, strict=True)
 
 
-@for_both
+@each_kind
 def test_parameters_have_pytorchs_names_shapes_and_range(kind):
     layer = kind(3, 25, 2, bidirectional=True)
     width = 100 if kind is nn.LSTM else 75
@@ -39,7 +39,7 @@ def test_parameters_have_pytorchs_names_shapes_and_range(kind):
     assert list(kind(3, 2, bias=False).state_dict()) == ["weight_ih_l0", "weight_hh_l0"]
 
 
-@for_both
+@each_kind
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("lengths_device", DEVICES)
 def test_a_stack_ignores_whatever_pads_its_sequences(kind, device, lengths_device):
@@ -62,7 +62,7 @@ def test_a_stack_ignores_whatever_pads_its_sequences(kind, device, lengths_devic
     assert all(np.isfinite(wide(p.grad)).all() for p in layer.parameters())
 
 
-@for_both
+@each_kind
 def test_pieces_and_unbatched_calls_agree_with_one_call(kind):
     layer, x = kind(3, 5, 2), plait.randn((7, 2, 3))
     whole = flat(layer(x))
@@ -84,7 +84,7 @@ def test_a_cell_takes_a_layers_steps(kind, cell_kind, batch):
     assert_all_close(flat((None, state))[1:], [each[0] for each in flat(layer(x))[1:]])
 
 
-@for_both
+@each_kind
 def test_dropout_falls_between_layers_and_only_in_training(kind):
     layer, x = kind(3, 5, 2, dropout=0.5), plait.randn((4, 2, 3))
     lower, upper, plain = kind(3, 5), kind(5, 5), copy.deepcopy(layer)
@@ -98,7 +98,7 @@ def test_dropout_falls_between_layers_and_only_in_training(kind):
     assert_all_close(flat(layer.eval()(x)), flat(plain(x)))
 
 
-@for_both
+@each_kind
 @pytest.mark.parametrize("device", DEVICES)
 def test_one_compiled_step_serves_all_lengths(kind, device):
     def scenario(wrap):
@@ -123,7 +123,7 @@ def test_one_compiled_step_serves_all_lengths(kind, device):
     assert step.compile_count == 1
 
 
-@for_both
+@each_kind
 def test_a_graph_takes_any_number_of_steps(kind):
     layer = kind(3, 5, 2, bidirectional=True)
     graph = plait.trace(
@@ -136,7 +136,7 @@ def test_a_graph_takes_any_number_of_steps(kind):
     assert_all_close(graph(x, lengths), flat(layer(x, lengths=lengths)))
 
 
-@for_both
+@each_kind
 def test_mixed_precision_keeps_the_recurrence_wide(kind):
     layer, x = kind(8, 16, 2), plait.randn((60, 2, 8))
     state = layer(x)[1]
@@ -148,7 +148,7 @@ def test_mixed_precision_keeps_the_recurrence_wide(kind):
     assert {p.grad.dtype for p in layer.parameters()} == {plait.float32}
 
 
-@for_both
+@each_kind
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("length", [-1, 5])
 def test_a_length_out_of_range_raises(kind, length, device):
@@ -186,7 +186,7 @@ def test_bad_input_raises(call, error, message):
 
 
 @pytest.mark.parametrize("name", ["weight_ih_l0", "weight_hh_l0", "bias_hh_l0"])
-@for_both
+@each_kind
 def test_a_replaced_parameter_of_another_shape_raises(kind, name):
     layer = kind(3, 4)
     setattr(layer, name, nn.Parameter(getattr(layer, name).detach()[:5]))

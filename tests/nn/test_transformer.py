@@ -43,14 +43,14 @@ def test_separate_projections_with_time_first():
         plait.permute_dims(F.linear(x, w, b).reshape((-1, 3, 2, 4)), (1, 2, 0, 3))
         for x, w, b in zip(inputs, weights, layer.in_proj_bias.reshape((3, 8)), strict=True)
     )
-    shares = F.softmax(q @ k.mT / 2, -1)
-    output, mean_shares = layer(*inputs)
-    assert_close(mean_shares, shares.mean(1))
-    mixed = plait.permute_dims(shares @ v, (2, 0, 1, 3)).reshape((4, 3, 8))
+    attention = F.softmax(q @ k.mT / 2, -1)
+    output, mean_attention = layer(*inputs)
+    assert_close(mean_attention, attention.mean(1))
+    mixed = plait.permute_dims(attention @ v, (2, 0, 1, 3)).reshape((4, 3, 8))
     assert_close(output, layer.out_proj(mixed))
 
 
-def test_one_product_and_no_batch_axis_change_nothing():
+def test_a_fused_projection_and_an_unbatched_input_change_no_result():
     layer, x = nn.MultiheadAttention(8, 4, num_kv_heads=2), plait.randn((5, 2, 8))
     padding = plait.asarray([[False] * 5, [False, True, False, False, True]])
     output, weights = layer(x, x.copy(), x.copy(), padding)

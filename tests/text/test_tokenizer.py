@@ -155,7 +155,7 @@ APPENDING = {
     "unreached look ahead": with_content("loop.last if m.role == 'tool' else m.content"),
 }
 # Most differ only in the middle of the conversation, which its two ends do not show.
-OTHERS = {
+NOT_APPENDING = {
     "last": with_content("m.content ~ ('!' if loop.last and loop.index == 8 else '')"),
     "length": with_content("m.content ~ ('!' if messages | length == 8 else '')"),
     "from the end": with_content("m.content ~ ('!' if messages[-1].content[0] == '7' else '')"),
@@ -178,11 +178,13 @@ def long_chat(turns):
     return chat(*(f"{i} <|end|> " if i % 3 else f"{i} word" for i in range(2 * turns)))
 
 
-@pytest.mark.parametrize("template", (APPENDING | OTHERS).values(), ids=APPENDING | OTHERS)
+@pytest.mark.parametrize(
+    "template", (APPENDING | NOT_APPENDING).values(), ids=APPENDING | NOT_APPENDING
+)
 def test_each_answer_is_learnt_as_if_the_conversation_ended_with_it(tmp_path, template):
     tokenizer, messages = Tokenizer(write_tokenizer(tmp_path, template)), long_chat(7)
 
-    def lessons(messages):
+    def learnt_prefixes(messages):
         return {
             sample.ids[: place + 1].tobytes()
             for sample in tokenizer.samples(Record(1, messages=messages))
@@ -190,8 +192,10 @@ def test_each_answer_is_learnt_as_if_the_conversation_ended_with_it(tmp_path, te
         }
 
     unlearnt = [message | {"weight": 0} for message in messages]
-    alone = {each for i in range(1, 14, 2) for each in lessons([*unlearnt[:i], messages[i]])}
-    assert lessons(messages) == alone
+    alone = {
+        each for i in range(1, 14, 2) for each in learnt_prefixes([*unlearnt[:i], messages[i]])
+    }
+    assert learnt_prefixes(messages) == alone
 
 
 @pytest.mark.parametrize("template", APPENDING.values(), ids=APPENDING)
