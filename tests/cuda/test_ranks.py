@@ -2,14 +2,13 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import plait
 from support.data_parallel import MODES, SCENARIOS
 from support.gpus import needs_shim, printed_by
 from support.processes import IS_STRESS, outcome_of, wait_until
-from support.ranks import job_environment, printed_by_ranks, run_ranks, started
+from support.ranks import assert_ranks_saved, job_environment, printed_by_ranks, run_ranks, started
 
 pytestmark = needs_shim
 
@@ -45,13 +44,8 @@ def test_ranks_end_with_the_weights_of_one_process(size, tmp_path):
     printed_by_ranks(OWN_GPU + script, size, SHIM_GPUS="4")
     alone = plait.kvstore.create("dist_sync")
     for number, run in enumerate(runs):
-        first, *others = (plait.load(tmp_path / f"{number}-{rank}") for rank in range(size))
-        expected = SCENARIOS[run[0]](alone, MODES["eager"], "cpu", None)
-        for key, value in expected.state_dict().items():
-            what = f"{key} in {run}"
-            np.testing.assert_allclose(first[key].numpy(), value.numpy(), 0, 1e-9, err_msg=what)
-            for other in others:
-                np.testing.assert_array_equal(other[key].numpy(), first[key].numpy(), what)
+        expected = SCENARIOS[run[0]](alone, MODES["eager"], "cpu", None).state_dict()
+        assert_ranks_saved(expected, tmp_path / str(number), size, run)
 
 
 @pytest.mark.parametrize("size", [2, 4])

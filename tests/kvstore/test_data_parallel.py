@@ -2,12 +2,11 @@
 
 import json
 
-import numpy as np
 import pytest
 
 import plait
 from support.data_parallel import MODES, SCENARIOS
-from support.ranks import printed_by_ranks
+from support.ranks import assert_ranks_saved, printed_by_ranks
 
 JOBS = [
     *((2, "cpu", shard) for shard in (None, "optimizer", "parameters")),
@@ -39,12 +38,8 @@ def test_ranks_end_with_the_weights_of_one_process(size, device, shard, expected
     printed_by_ranks(script, size)
     for name in SCENARIOS:
         for mode in MODES:
-            first, *others = (plait.load(tmp_path / f"{name}-{mode}-{n}") for n in range(size))
-            for key, value in expected[name].items():
-                what = f"{key} in {name}, {mode}"
-                np.testing.assert_allclose(first[key].numpy(), value.numpy(), 0, 1e-9, err_msg=what)
-                for other in others:
-                    np.testing.assert_array_equal(other[key].numpy(), first[key].numpy(), what)
+            run = f"{name}-{mode}"
+            assert_ranks_saved(expected[name], tmp_path / run, size, run)
 
 
 def test_an_uneven_batch_counts_each_sample_once():

@@ -74,9 +74,14 @@ def changes_on(size):
     return json.loads(printed_by_ranks(script, size)[0])
 
 
+@pytest.fixture(scope="module")
+def changes_alone():
+    return changes_on(1)
+
+
 @pytest.mark.parametrize("size", [2, 3])
-def test_ranks_move_the_weights_as_one_process_does(size):
-    for loss, alone, together in zip(LOSSES, changes_on(1), changes_on(size), strict=True):
+def test_ranks_move_the_weights_as_one_process_does(size, changes_alone):
+    for loss, alone, together in zip(LOSSES, changes_alone, changes_on(size), strict=True):
         np.testing.assert_allclose(together, alone, atol=1e-6, rtol=1e-4, err_msg=loss)
 
 

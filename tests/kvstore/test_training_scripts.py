@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-import plait
 from support.processes import IS_STRESS
-from support.ranks import printed_by_ranks
+from support.ranks import assert_ranks_saved, printed_by_ranks
 from support.training_script import TrainingScript, unbroken_and_resumed
 
 SEEDS = range(1000 if IS_STRESS else 60)
@@ -24,13 +23,8 @@ def test_ranks_end_with_the_weights_of_one_process(size, tmp_path):
     printed_by_ranks(script, size)
     for seed in SEEDS:
         alone = TrainingScript(seed)
-        first, *others = (plait.load(tmp_path / f"{seed}-{rank}") for rank in range(size))
-        for key, value in alone.run().items():
-            what = f"{key} of seed {seed}: {alone}"
-            assert np.isfinite(value.numpy()).all(), what
-            np.testing.assert_allclose(first[key].numpy(), value.numpy(), 1e-8, 1e-9, err_msg=what)
-            for other in others:
-                np.testing.assert_array_equal(other[key].numpy(), first[key].numpy(), what)
+        label = f"seed {seed}: {alone}"
+        assert_ranks_saved(alone.run(), tmp_path / str(seed), size, label, rtol=1e-8)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

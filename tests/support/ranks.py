@@ -4,6 +4,9 @@ import contextlib
 import secrets
 import textwrap
 
+import numpy as np
+
+import plait
 from support.processes import outcome_of, start_python
 
 PRELUDE = """
@@ -13,6 +16,7 @@ import plait
 from plait import nn, optim
 from plait.nn import functional as F
 """
+JOIN = 'kv = plait.kvstore.create("dist_sync")\n'
 
 
 def job_environment(size, **more):
@@ -29,7 +33,7 @@ def job_environment(size, **more):
 @contextlib.contextmanager
 def started(source, ranks, environment, joins=True):
     """Starts the script as each of `ranks`, with its store in `kv`. They are killed at the end."""
-    script = PRELUDE + joins * 'kv = plait.kvstore.create("dist_sync")\n' + textwrap.dedent(source)
+    script = PRELUDE + (JOIN if joins else "") + textwrap.dedent(source)
     with contextlib.ExitStack() as stack:
         processes = []
         for rank in ranks:
@@ -50,3 +54,14 @@ def printed_by_ranks(source, size, **environment):
     for each in outcomes:
         assert (each.returncode, each.stderr) == (0, ""), each.stderr
     return [each.stdout.strip() for each in outcomes]
+
+
+def assert_ranks_saved(expected, stem, size, label, rtol=0):
+    """Each rank's file, STEM-RANK, has tensors close to `expected`, and equal on all ranks."""
+    first, *others = (plait.load(f"{stem}-{rank}") for rank in range(size))
+    for key, value in expected.items():
+        what = f"{key} in {label}"
+        assert np.isfinite(value.numpy()).all(), what
+        np.testing.assert_allclose(first[key].numpy(), value.numpy(), rtol, 1e-9, err_msg=what)
+        for other in others:
+            np.testing.assert_array_equal(other[key].numpy(), first[key].numpy(), what)
