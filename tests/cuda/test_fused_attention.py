@@ -48,7 +48,7 @@ def check(function, inputs, *others):
 
 @pytest.mark.parametrize(("queries", "keys"), [(70, 131), (130, 64), (3, 5)])
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_dropout_drops_what_the_cpu_drops(queries, keys, is_causal):
+def test_dropout_drops_what_the_host_drops(queries, keys, is_causal):
     inputs = operands(4, queries, keys, 32, key_heads=2, batch=2, dtype="float16")
     check(partial(attend, dropout_p=0.3, is_causal=is_causal, enable_gqa=True), inputs)
 
