@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-# It opens the simulated accelerator and `plait._C.testing`, so it must come before the import.
+# This enables the simulated accelerator and `plait._C.testing`, and must come before the import.
 os.environ["PLAIT_TESTING"] = "1"
 
 import plait

@@ -14,7 +14,7 @@ def run_command(*arguments, **environment):
 
 
 def doctor(**environment):
-    """Its status, and its lines with single spaces."""
+    """The command's exit status, and its lines with runs of spaces collapsed."""
     result = run_command("doctor", **environment)
     assert result.stderr == ""
     return result.returncode, [" ".join(line.split()) for line in result.stdout.splitlines()]

@@ -55,9 +55,8 @@ def test_int8_weights(rows, features, outputs, products):
         result = plait.compile(F.int8_linear)(*inputs)
     np.testing.assert_array_equal(result.numpy(), (x @ weight.T + 1) * scale)
     assert not IS_SHIM or sum(line.startswith("product") for line in lines) == products
-    assert ("int8_product+multiply+add" in plait.compile(F.int8_linear).plan(*inputs)) == (
-        rows < 17
-    )
+    is_fused = "int8_product+multiply+add" in plait.compile(F.int8_linear).plan(*inputs)
+    assert is_fused == (rows < 17)
 
 
 @pytest.mark.parametrize(("layer", "dtype"), [(nn.LSTM, plait.bfloat16), (nn.GRU, plait.float16)])
@@ -86,4 +85,4 @@ def test_concat_takes_a_launch_for_32_pieces(width):
     with launches() as lines:
         result = plait.concat([whole[key] for key in keys], axis=2)
     np.testing.assert_array_equal(result.numpy(), np.concatenate([array[key] for key in keys], 2))
-    assert len(lines) == IS_SHIM
+    assert not IS_SHIM or len(lines) == 1

@@ -1,4 +1,4 @@
-"""What the harness's cases leave open about the kernels that rest on cuBLASLt and cuDNN."""
+"""The kernels that call cuBLASLt and cuDNN, in cases that the operator harness lacks."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,11 @@ import pytest
 import plait
 from plait.nn import functional as F
 from support import convolution
-from support.devices import IS_SHIM, IS_SIMULATED
-from support.gpus import on_gpu
+from support.devices import IS_SHIM
+from support.gpus import needs_gpu, needs_shim, on_gpu
 from support.processes import run_python
 
-pytestmark = pytest.mark.skipif(IS_SIMULATED, reason="needs a GPU, or the shim")
+pytestmark = needs_gpu
 needs_cudnn = pytest.mark.skipif(IS_SHIM, reason="the shim's cuDNN computes nothing")
 
 
@@ -99,7 +99,7 @@ def test_float32_keeps_its_digits_until_tf32_is_allowed(compute, request):
     assert np.unique(compute()).tolist() == [1]
 
 
-@pytest.mark.skipif(not IS_SHIM, reason="only the shim can be another GPU")
+@needs_shim
 def test_bfloat16_products_run_on_a_gpu_that_cublas_has_none_for():
     script = """
         import plait

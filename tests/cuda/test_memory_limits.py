@@ -90,6 +90,7 @@ def test_more_than_the_gpu_has():
 
 
 def within(share, context=TYPICAL_CONTEXT):
+    """The limit that Plait sets itself within a HAMi share, in MiB."""
     return share - context - LIBRARIES
 
 

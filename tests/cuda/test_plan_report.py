@@ -35,15 +35,17 @@ except SystemExit as status:
 
 @pytest.fixture(scope="module")
 def summary():
+    """Each case's cells, without its name."""
     *_, product, integers, fused, by_hand, status = printed_by(SCRIPT)
-    assert status == "True"
+    assert status == "True", "a fault must fail the report"
     rows = (product, integers, fused, by_hand)
     return [[cell.strip() for cell in row.split("|")[2:-1]] for row in rows]
 
 
 def test_it_names_each_fault(summary):
-    assert [row[0] for row in summary] == ["", "fallback", "", "stored"]
+    assert [faults for faults, *_ in summary] == ["", "fallback", "", "stored"]
 
 
 def test_it_counts_a_products_operations(summary):
-    assert summary[0][3] == "1.000"
+    _faults, _kernels, _gigabytes, teraflop, *_ = summary[0]
+    assert teraflop == "1.000"

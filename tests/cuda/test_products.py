@@ -74,10 +74,12 @@ def test_a_linear_layer_with_odd_sizes(rows, features, outputs, edge_copies):
 def test_a_staggered_result_without_a_bias_and_a_staggered_right_factor():
     a, b = small_integers(128, 1024), small_integers(1024, 1031)
     grad = small_integers(128, 1031)
-    expected = [a @ b, grad @ b.T, a.T @ grad]
-    product = lambda left, right: (right.T @ left).T  # noqa: E731
-    arrays, expected[1] = [a.T.copy(), b], expected[1].T
-    assert_exact_and_aligned(product, arrays, grad, expected, "float16")
+
+    def product(a_transposed, b):
+        return (b.T @ a_transposed).T
+
+    expected = [a @ b, b @ grad.T, a.T @ grad]
+    assert_exact_and_aligned(product, [a.T.copy(), b], grad, expected, "float16")
 
 
 @pytest.mark.parametrize("batch_of_b", [1, 2])
@@ -90,7 +92,7 @@ def test_a_batch_of_odd_products(batch_of_b):
 
 
 def peak_of(call):
-    """The most bytes that it holds at once."""
+    """The most bytes of GPU memory that `call` holds at once."""
     plait.synchronize()
     plait.empty_cache(GPU)
     before = plait.memory_stats(GPU).allocated_bytes
@@ -156,7 +158,7 @@ def test_the_loss_of_a_linear_layer_raises_for_a_class_out_of_range():
         F.linear_cross_entropy(x, x, on_gpu([0, 3, 1], "int64")).item()
 
 
-def test_the_forecast_of_that_loss_has_a_fraction_of_the_logits():
+def test_the_loss_of_a_linear_layer_is_forecast_to_hold_a_fraction_of_the_logits():
     x, weight = (plait.empty((rows, 8), dtype="bfloat16", device=GPU) for rows in (2**15, 50257))
     target = plait.empty(2**15, dtype="int64", device=GPU)
     forecast = plait.compile(F.linear_cross_entropy).memory(x, weight, target)

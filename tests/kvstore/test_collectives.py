@@ -104,7 +104,7 @@ def test_a_steady_step_sends_the_coordinator_nothing_for_its_collectives():
 
 
 @pytest.mark.parametrize(
-    ("deed", "words"),
+    ("action", "words"),
     [
         ("step(odd_one=50)", ["key 50", "rank 1 is at all_reduce of key 'odd'"]),
         ("kv.barrier()", ["key 0", "rank 1 is at barrier"]),
@@ -112,10 +112,10 @@ def test_a_steady_step_sends_the_coordinator_nothing_for_its_collectives():
         ("os.kill(os.getpid(), signal.SIGKILL)", ["rank 1 has died"]),
     ],
 )
-def test_a_rank_that_leaves_a_steady_step_is_named(deed, words):
+def test_a_rank_that_leaves_a_steady_step_is_named(action, words):
     script = f"""
         if kv.rank == 1:
-            {deed}
+            {action}
         step()
     """
     first, _, last = run_ranks(STEADY + script, 3)

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import struct
+import textwrap
 import time
 from pathlib import Path
 
@@ -34,16 +35,17 @@ def last_line(outcome):
 
 @pytest.mark.parametrize("victim", [0, 2])
 @pytest.mark.parametrize(
-    ("fate", "cause"),
+    ("signal_number", "cause"),
     [(signal.SIGKILL, "has died"), (signal.SIGSTOP, "stalled"), (0, "has exited")],
 )
-def test_the_others_name_a_rank_that_is_lost(victim, fate, cause):
-    environment = job_environment(3, EXITS="" if fate else str(victim))
-    if fate == signal.SIGSTOP:
+def test_the_others_name_a_rank_that_is_lost(victim, signal_number, cause):
+    """Signal 0 does nothing, and the victim then exits by itself."""
+    environment = job_environment(3, EXITS="" if signal_number else str(victim))
+    if signal_number == signal.SIGSTOP:
         environment["PLAIT_TIMEOUT"] = "8"
     with started(REDUCING, range(3), environment) as ranks:
         assert ranks[victim].stdout.readline() == "going\n"
-        ranks[victim].send_signal(fate)
+        ranks[victim].send_signal(signal_number)
         for other in {0, 1, 2} - {victim}:
             outcome = outcome_of(ranks[other], timeout=60)
             assert outcome.returncode == 1
@@ -141,7 +143,7 @@ def test_a_loop_that_reads_nothing_still_stops():
     ids=["sizes", "keys", "calls", "models", "data"],
 )
 def test_a_disagreement_raises_on_all_ranks_with_both_sides(script, parts):
-    for outcome in run_ranks(script.replace("\n            ", "\n") + "\nplait.synchronize()", 2):
+    for outcome in run_ranks(textwrap.dedent(script) + "\nplait.synchronize()", 2):
         assert outcome.returncode == 1
         for part in ["the ranks disagree", "rank 0 is at", "rank 1 is at", *parts]:
             assert part in last_line(outcome)

@@ -49,9 +49,9 @@ def test_a_job_that_is_killed_at_random_ends_with_the_same_bits(size, tmp_path):
         assert [outcome_of(each).stderr for each in ranks] == [""] * size
     seconds = (time.monotonic() - start) / kills
     script = script_of(broken, KINDS, epochs=epochs)
-    print([kill_at_random(script, size, seconds) for _ in range(kills)])
+    resumed_after = [kill_at_random(script, size, seconds) for _ in range(kills)]
     printed_by_ranks(script, size)
-    assert (broken / "weights").read_bytes() == (unbroken / "weights").read_bytes()
+    assert (broken / "weights").read_bytes() == (unbroken / "weights").read_bytes(), resumed_after
 
 
 def test_a_run_resumes_in_mid_accumulation_on_any_ranks_with_any_sharding(tmp_path):
@@ -213,9 +213,8 @@ def test_no_rank_holds_the_whole_model(family, tmp_path):
         print(*peaks)
     """
     for printed in printed_by_ranks(script, 3):
-        print(printed)
         *peaks, merged = map(float, printed.split())
-        assert max(peaks) < 0.5 and merged < 1
+        assert max(peaks) < 0.5 and merged < 1, printed
     base = (tmp_path / "base/model.safetensors").read_bytes()
     for folder in "first", "again1", "again2", "merged":
         assert (tmp_path / folder / "model.safetensors").read_bytes() == base, folder

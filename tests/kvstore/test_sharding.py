@@ -116,7 +116,7 @@ def test_layers_of_every_kind_take_empty_shares_and_autocast():
             x = self.gru(self.conv(x.mT).mT)[0][:, -1]
             return (plait.einsum("bi,ij->bj", x, self.mix) + F.linear(x, self.turned)) / 30
 
-    def train(shard, wrap, rounds):
+    def train(shard, wrap, uses_autocast):
         plait.manual_seed(0)
         samples = ArrayDataset(plait.randint(0, 900, (5, 4)), plait.randint(0, 900, (5,)))
         model = Zoo()
@@ -125,7 +125,7 @@ def test_layers_of_every_kind_take_empty_shares_and_autocast():
         @wrap
         def step(ids, labels):
             optimizer.zero_grad()
-            with plait.autocast(enabled=rounds):
+            with plait.autocast(enabled=uses_autocast):
                 loss = F.cross_entropy(model(ids), labels)
             loss.backward()
             optimizer.step()
@@ -135,9 +135,10 @@ def test_layers_of_every_kind_take_empty_shares_and_autocast():
         return [each.numpy() for each in model.parameters()]
 
     for wrap in (lambda step: step), plait.compile:
-        for rounds in False, True:
-            for ours, plain in zip(train("parameters", wrap, rounds), train(None, wrap, rounds)):
-                np.testing.assert_allclose(ours, plain, atol=2e-3 if rounds else 1e-6)
+        for uses_autocast in False, True:
+            runs = (train(shard, wrap, uses_autocast) for shard in ("parameters", None))
+            for ours, plain in zip(*runs):
+                np.testing.assert_allclose(ours, plain, atol=2e-3 if uses_autocast else 1e-6)
     """
     printed_by_ranks(script, 3)
 
@@ -236,10 +237,10 @@ def test_a_failure_in_a_compiled_step_spoils_nothing_that_is_written_from_the_we
     assert printed_by_ranks(script, 2) == ["True True"] * 2
 
 
-@pytest.mark.parametrize("deed", ["flushes", "forecasts", "pretends"])
-def test_what_one_rank_may_do_alone_leaves_the_ranks_gathering_alike(deed):
+@pytest.mark.parametrize("action", ["flushes", "forecasts", "pretends"])
+def test_what_one_rank_may_do_alone_leaves_the_ranks_gathering_alike(action):
     script = f"""
-    def run(shard, deed):
+    def run(shard, action):
         model, x = stack(4), plait.full((2, 512), kv.rank / 10)
         optimizer = optim.SGD(model.parameters(), 1, kvstore=kv, shard=shard)
 
@@ -247,20 +248,20 @@ def test_what_one_rank_may_do_alone_leaves_the_ranks_gathering_alike(deed):
         def step():
             optimizer.zero_grad()
             loss = model(x).square().mean()
-            if deed == "flushes":
+            if action == "flushes":
                 plait.get_rng_state()
             loss.backward()
             optimizer.step()
 
         step(), step(), model(x)
-        if deed == "forecasts":
+        if action == "forecasts":
             step.memory()
-        if deed == "pretends":
+        if action == "pretends":
             many = plait.kvstore.pretend(8)
             optim.SGD(nn.Linear(2, 2).parameters(), kvstore=many, shard="parameters")
         return model[-1](x).numpy()
 
-    ours = run("parameters", {deed!r} if kv.rank == 0 else None)
+    ours = run("parameters", {action!r} if kv.rank == 0 else None)
     np.testing.assert_allclose(ours, run(None, None), atol=1e-6)
     """
     printed_by_ranks(STACK + script, 2)

@@ -7,6 +7,7 @@ import pytest
 
 import plait
 from plait import kvstore, optim
+from support.data_parallel import MODES
 from support.devices import IS_SIMULATED
 
 KIND, COUNT = ("sim", 4) if IS_SIMULATED else ("cuda", plait.cuda.device_count())
@@ -44,7 +45,7 @@ def test_a_push_replaces_the_stored_value_with_the_sum(kv, dtype):
     assert (start.max().item(), values[0].max().item()) == (2, 5)
 
 
-@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize("mode", MODES)
 def test_random_calls_match_a_dictionary(kv, mode):
     def calls(tensors):
         choices = random.Random(0)
@@ -66,8 +67,7 @@ def test_random_calls_match_a_dictionary(kv, mode):
 
     kv.init([0, 1, 2], [plait.zeros(5, device=DEVICES[-1])] * 3)
     tensors, log = on_devices(lambda n: np.full(5, n, np.float32)), []
-    run = lambda: log.extend(calls(tensors))  # noqa: E731
-    plait.compile(lambda: run())() if mode == "compiled" else run()
+    MODES[mode](lambda: log.extend(calls(tensors)))()
 
     stored, held = [0, 0, 0], list(range(COUNT))
     for key, call, places in log:

@@ -157,6 +157,5 @@ def test_a_suspended_launcher_is_not_a_lost_one(jobs):
 
 
 @pytest.mark.timeout(20)
-def test_a_long_run_of_spaces_is_read_in_linear_time(tmp_path):
-    (tmp_path / "hosts").write_text("a" + " " * 10**6 + "slots = 2\n")
-    assert hostfile.read(tmp_path / "hosts") == {"a": 2}
+def test_a_long_run_of_spaces_is_read_in_linear_time(read):
+    assert read(b"a" + b" " * 10**6 + b"slots = 2\n") == [("a", 2)]

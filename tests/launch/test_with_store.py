@@ -25,15 +25,15 @@ def script(jobs):
 
 
 @pytest.mark.parametrize(
-    ("deed", "status", "text"),
+    ("action", "status", "text"),
     [
         ("1 / 0", 1, f"rank 1 on {HOST} exited with status 1 (rank 1 raised ZeroDivisionError"),
         ("sys.exit(0)", 1, "exited with status 1 (rank 1 has exited"),
         ("os.kill(os.getpid(), signal.SIGKILL)", 137, f"rank 1 on {HOST} was killed by SIGKILL"),
     ],
 )
-def test_the_last_line_names_the_rank_at_fault(jobs, deed, status, text):
-    launch = jobs.run("-n", "3", "train.py", deed, status=status)
+def test_the_last_line_names_the_rank_at_fault(jobs, action, status, text):
+    launch = jobs.run("-n", "3", "train.py", action, status=status)
     assert text in launch.errors.splitlines()[-1]
 
 

@@ -8,18 +8,15 @@ from plait import mxnet, optim
 from support.devices import DEVICES
 from support.mxnet_files import Checkpoint, small_resnet
 from support.processes import run_python
+from support.references import softmax
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.normal(size=(4, 3, 8, 8)).astype(np.float32)
 ROWS = RANDOM.normal(size=(4, 5)).astype(np.float32)
 
 
-def close(x, expected):
+def assert_close(x, expected):
     np.testing.assert_allclose(x.numpy(), expected, rtol=1e-4, atol=1e-5)
-
-
-def softmax(x):
-    return np.exp(x) / np.exp(x).sum(1, keepdims=True)
 
 
 def classifier(**attributes):
@@ -30,7 +27,7 @@ def classifier(**attributes):
     hidden = ROWS @ w["fc_weight"].T + w["fc_bias"]
     # By default gamma counts as 1, and eps is 0.001.
     logits = (hidden - w["bn_moving_mean"]) / np.sqrt(w["bn_moving_var"] + 1e-3) + w["bn_beta"]
-    return net, softmax(logits)
+    return net, softmax(logits, 1)
 
 
 def test_importing_plait_does_not_import_it():
@@ -44,8 +41,8 @@ def test_inference_needs_no_label_and_no_shapes(tmp_path):
     assert (graph.input_names, graph.output_names) == (("data",), ("softmax_output",))
     assert graph.state_dict().keys() == net.weights.keys()
     assert [name for name, _ in graph.named_buffers()] == ["bn_moving_mean", "bn_moving_var"]
-    close(graph(ROWS), expected)
-    close(graph(data=ROWS[:1]), expected[:1])
+    assert_close(graph(ROWS), expected)
+    assert_close(graph(data=ROWS[:1]), expected[:1])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -66,7 +63,7 @@ def test_older_spellings(tmp_path, key, encoding):
         for node in nodes
     ]
     symbol.write_text(json.dumps({"nodes": old, "heads": [[len(old) - 1, 0]]}), encoding=encoding)
-    close(mxnet.load(symbol, params)(ROWS), expected)
+    assert_close(mxnet.load(symbol, params)(ROWS), expected)
 
 
 @pytest.mark.parametrize("stride", ["(2,2)", "[2, 2]", "(2L, 2L)", " ( 2 , 2 , ) "])
@@ -76,7 +73,7 @@ def test_spellings_of_values(tmp_path, stride, truth):
     net.conv("conv", net.var("data"), 3, 2, stride=stride, dilate="()", no_bias=truth, layout=None)
     weight = plait.asarray(net.weights["conv_weight"])
     expected = plait.nn.functional.conv2d(plait.asarray(IMAGES), weight, stride=2, padding=1)
-    close(mxnet.load(*net.write(tmp_path))(IMAGES), expected.numpy())
+    assert_close(mxnet.load(*net.write(tmp_path))(IMAGES), expected.numpy())
 
 
 def test_one_error_lists_all_that_is_wrong(tmp_path):
@@ -114,7 +111,7 @@ def test_outputs_leave_out_what_is_not_supported(tmp_path):
     net = Checkpoint()
     net.op("Custom", "head", net.dense("fc", net.var("data"), 5, 3), net.weight("anchors", 2))
     graph = mxnet.load(*net.write(tmp_path), outputs=["fc_output"])
-    close(graph(ROWS), ROWS @ net.weights["fc_weight"].T + net.weights["fc_bias"])
+    assert_close(graph(ROWS), ROWS @ net.weights["fc_weight"].T + net.weights["fc_bias"])
     with pytest.raises(ValueError, match=r"no value is named 'fc'.*fc_output"):
         mxnet.load(*net.write(tmp_path), outputs=["fc"])
 
@@ -143,7 +140,7 @@ def test_a_size_that_only_a_dense_layer_fixes_is_checked_in_each_call(tmp_path):
     net.dense("fc", net.conv("conv", net.var("data"), 3, 2, stride=(2, 2)), 32, 3)
     graph = mxnet.load(*net.write(tmp_path))
     fixed = mxnet.load(*net.write(tmp_path), shapes={"data": ("batch", 3, 8, 8)})
-    close(graph(IMAGES), fixed(IMAGES).numpy())
+    assert_close(graph(IMAGES), fixed(IMAGES).numpy())
     for size in 6, 10:
         with pytest.raises(ValueError):
             graph(plait.ones((4, 3, size, size)))
@@ -159,7 +156,7 @@ def test_gluon_inputs_go_by_number_and_share_lengths(tmp_path):
     net.op("elemwise_sub", "minus", net.dense("features.0", first, 5, 3), second)
     graph = mxnet.load(*net.write(tmp_path))
     assert str(graph.infer_shapes()["data1"]) == "(batch, 3)"
-    close(graph(0 * ROWS, ROWS[:, :3]), net.weights["features.0_bias"] - ROWS[:, :3])
+    assert_close(graph(0 * ROWS, ROWS[:, :3]), net.weights["features.0_bias"] - ROWS[:, :3])
 
 
 def test_new_weights_take_their_shapes_from_the_inputs(tmp_path):
@@ -169,7 +166,7 @@ def test_new_weights_take_their_shapes_from_the_inputs(tmp_path):
         mxnet.load(symbol, None)
     graph = mxnet.load(symbol, None, shapes={"data": ("batch", 3, 8, 8)})
     graph.load_state_dict(mxnet.load_params(tmp_path / "net-0000.params"))
-    close(graph(IMAGES), mxnet.load(symbol, net.weights)(IMAGES).numpy())
+    assert_close(graph(IMAGES), mxnet.load(symbol, net.weights)(IMAGES).numpy())
 
 
 def test_a_symbol_alone_cannot_ask_for_huge_weights(tmp_path):
@@ -197,8 +194,8 @@ def test_the_loss_has_mxnets_gradient(tmp_path):
     assert graph.input_names == ("data", "softmax_label")
     output, loss = graph(ROWS, np.float32([2, -1, 0, 0]))
     loss.backward()
-    close(output, expected)
-    close(graph.bn_beta.grad, (expected[[0, 2, 3]] - np.eye(3)[[2, 0, 0]]).sum(0) * 2 / 3)
+    assert_close(output, expected)
+    assert_close(graph.bn_beta.grad, (expected[[0, 2, 3]] - np.eye(3)[[2, 0, 0]]).sum(0) * 2 / 3)
     assert graph.bn_gamma.grad is None
 
 
@@ -268,4 +265,4 @@ def test_a_model_may_have_an_input_for_each_of_many_features(tmp_path):
         np.concatenate([net.weights[f"dense{i}_{name}"] for i in range(300)])
         for name in ("weight", "bias")
     )
-    close(mxnet.load(*net.write(tmp_path))(*[ROWS] * 300), ROWS @ weights.T + biases)
+    assert_close(mxnet.load(*net.write(tmp_path))(*[ROWS] * 300), ROWS @ weights.T + biases)

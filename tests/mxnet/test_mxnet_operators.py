@@ -11,7 +11,7 @@ from support.mxnet_files import Checkpoint
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 LINE = np.float32([[[1, 2, 3, 4, 5]]])
 SQUARE = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
-# A class, a score and corners. The second removes the first, which so cannot remove the third.
+# A class, a score and corners. The second removes the first, which then cannot remove the third.
 BOXES = np.float32([[0, 0.8, 2, 0, 12, 1], [0, 0.9, 0, 0, 10, 1], [0, 0.7, 5, 0, 15, 1]])
 GONE = [-1] * 6
 
@@ -98,7 +98,6 @@ def test_a_tie_gets_the_whole_gradient(build, op, attributes, expected):
 
 def test_dropout_shares_its_mask_along_axes(build):
     ones = np.ones((200, 3), np.float32)
-    plait.manual_seed(0)
     graph = build("Dropout", ones, axes=(1,))
     assert (graph(ones).numpy() == 1).all()
     for dropping in graph.train(), build("Dropout", ones, axes=(1,), mode="always"):
@@ -107,7 +106,6 @@ def test_dropout_shares_its_mask_along_axes(build):
 
 def test_rrelu_draws_its_slopes_in_training(build):
     x = np.full((500,), -1, np.float32)
-    plait.manual_seed(0)
     slopes = -build("LeakyReLU", x, act_type="rrelu").train()(x).numpy()
     assert 0.125 <= slopes.min() < 0.135 and 0.324 < slopes.max() <= 0.334
 

@@ -18,7 +18,6 @@ BATCH = {0: "batch"}
 
 @pytest.fixture
 def path(tmp_path):
-    plait.manual_seed(0)
     return tmp_path / "model.onnx"
 
 
@@ -32,7 +31,7 @@ def assert_matches(path, function, *inputs):
 
 
 def check(path, function, *shapes, free_dims=BATCH):
-    """It is exported at the first shape, and run at all."""
+    """Exports `function` with an example of the first shape, and compares it on every shape."""
     export(function, plait.randn(shapes[0]), path, free_dims=free_dims)
     for shape in shapes:
         assert_matches(path, function, plait.randn(shape))

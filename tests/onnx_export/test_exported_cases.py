@@ -39,6 +39,7 @@ REFUSED = {
 
 
 def export(case, dtype, path):
+    """Returns the values of N to run the model with."""
     options = {"device": "cpu", "dtype": dtype} if case.takes_options else {}
     free = [{axis: N for axis, n in enumerate(each.shape) if n == N} for each in case.inputs]
     is_fixed = case.name in FIXED_GRAPHS
@@ -48,7 +49,9 @@ def export(case, dtype, path):
         path,
         free_dims=None if is_fixed else free,
     )
-    return [5] if is_fixed else [5, 2, case.large][: 2 + (IS_STRESS and dtype == "float32")]
+    if is_fixed:
+        return [5]
+    return [5, 2, case.large] if IS_STRESS and dtype == "float32" else [5, 2]
 
 
 def check(case, dtype, path):

@@ -14,7 +14,8 @@ from support.paths import ROOT
 LINES = Path(__file__).with_name("refused_node_tests.txt").read_text().splitlines()
 REFUSED = dict(line.split(" ", 1) for line in LINES if not line.startswith("#"))
 FOLDERS = sorted((DATA / "node").iterdir())
-GROUPS = sorted({folder.name[5] for folder in FOLDERS})
+# One test runs all the folders whose names have the same letter after "test_".
+LETTERS = sorted({folder.name[len("test_")] for folder in FOLDERS})
 # Convolution, pooling, normalisation, matrix products, reductions, indexing and recurrent layers.
 ESSENTIAL = re.compile(
     "Conv|Col2Im|Pool|pool|Normalization|LRN|MatMul|Gemm|Einsum|Attention|Reduce|Arg|Cum|max|Gather"
@@ -31,10 +32,10 @@ def run(folder):
     return backend.prepare(model_in(folder)).run(arrays_of(folder, "input"))
 
 
-@pytest.mark.parametrize("letter", GROUPS)
+@pytest.mark.parametrize("letter", LETTERS)
 def test_nodes(letter):
     failures = []
-    for folder in (each for each in FOLDERS if each.name[5] == letter):
+    for folder in (each for each in FOLDERS if each.name.startswith(f"test_{letter}")):
         try:
             if not has_our_dtypes(model_in(folder)):
                 with pytest.raises(ModelError, match=r"Plait has no dtype|only tensors"):

@@ -90,7 +90,8 @@ def sometimes_unused(kv, wrap, device, shard, set_to_none=True):
     return model
 
 
-def accumulated(kv, wrap, device, shard, puts_off):
+def accumulated(kv, wrap, device, shard, defers):
+    """`defers` says which of a step's three backward passes defer their reduction."""
     model, optimizer, batches = start(kv, device, shard)
     backward = wrap(lambda x, y: F.cross_entropy(model(x), y).backward())
 
@@ -101,7 +102,7 @@ def accumulated(kv, wrap, device, shard, puts_off):
         optimizer.zero_grad()
 
     for number, batch in enumerate(batches):
-        with optimizer.accumulate() if puts_off[number % 3] else contextlib.nullcontext():
+        with optimizer.accumulate() if defers[number % 3] else contextlib.nullcontext():
             backward(*batch)
         if number % 3 == 2:
             update()
@@ -213,9 +214,9 @@ SCENARIOS = {
     "compiled_module": compiled_module,
     "sometimes_unused": sometimes_unused,
     "unused_and_zeroed": lambda *args: sometimes_unused(*args, set_to_none=False),
-    "put_off_but_last": lambda *args: accumulated(*args, [True, True, False]),
-    "put_off_all": lambda *args: accumulated(*args, [True, True, True]),
-    "put_off_some": lambda *args: accumulated(*args, [False, True, False]),
+    "deferred_but_last": lambda *args: accumulated(*args, [True, True, False]),
+    "deferred_all": lambda *args: accumulated(*args, [True, True, True]),
+    "deferred_some": lambda *args: accumulated(*args, [False, True, False]),
     "masked": masked,
     "two_optimizers": two_optimizers,
     "scaled": scaled,

@@ -36,7 +36,10 @@ def on_gpu(array, dtype="float32", **options):
 
 @contextmanager
 def launches():
-    """A list that ends up with the shim's line for each launch inside. A GPU leaves it empty."""
+    """Yields a list that gets the shim's line for each launch when the block ends.
+
+    On a real GPU, the list stays empty.
+    """
     lines = []
     plait.synchronize()
     with tempfile.NamedTemporaryFile("r") as log, mock.patch.dict(os.environ, SHIM_LOG=log.name):
@@ -46,7 +49,7 @@ def launches():
 
 
 def printed_by(script, **environment):
-    """The lines from a script that succeeds. It has `GPU`, `MIB`, and `attempt`, which prints."""
+    """The lines that a script prints. It runs after `PREAMBLE`, and must succeed."""
     result = run_python(PREAMBLE + script, **environment)
     assert result.returncode == 0, result.stderr
     return result.stdout.splitlines()

@@ -197,12 +197,12 @@ def wide(tensor):
 
 
 def snapshot(owner):
-    """Its state as plain lists, which compare exactly and do not change with later steps."""
+    """The `state_dict` as plain lists, which compare exactly and do not change with later steps."""
     return {key: value.numpy().tolist() for key, value in owner.state_dict().items()}
 
 
 def failed_like(tensor):
-    """A tensor that descends from a division by zero, which has been seen."""
+    """A tensor that is marked as failed, by a division by zero that has already been raised."""
     zeros = plait.zeros(tensor.shape, dtype="int64", device=ACCELERATOR)
     failed = zeros // zeros
     with pytest.raises(ZeroDivisionError):

@@ -17,12 +17,12 @@ SEARCH_PATH = os.pathsep.join([str(Path(plait.__file__).parents[1]), str(ROOT / 
 
 
 def peak_mib():
-    """This process's most resident memory. `ru_maxrss` would count its parent's too."""
+    """This process's peak resident memory. `ru_maxrss` would count its parent's too."""
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
 def start(*command, **environment):
-    """Its output is piped. A variable that is given as None is unset."""
+    """Starts a process with its output piped. A variable that is given as None is unset."""
     variables = {**os.environ, "PYTHONPATH": SEARCH_PATH, **environment}
     return subprocess.Popen(
         [*map(str, command)],
@@ -35,7 +35,7 @@ def start(*command, **environment):
 
 
 def outcome_of(process, timeout=280):
-    """Waits for it to end, and kills it if it does not."""
+    """Waits for the process to end, and kills it after `timeout` seconds."""
     with process:
         try:
             stdout, stderr = process.communicate(timeout=timeout)
@@ -57,7 +57,7 @@ def run_python(source, timeout=280, **environment):
 
 
 def state_of(pid):
-    """The kernel's letter for it, or X if it is gone."""
+    """The process's state as a letter from /proc, or X if the process is gone."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:

@@ -104,7 +104,7 @@ class TrainingScript:
         self.decay = choose.choice([0, 0.01])
         self.wrapper = choose.choice(WRAPPERS)
         self.micro_batches = choose.randint(1, 3)
-        self.puts_off = choose.random() < 0.5
+        self.defers_reduction = choose.random() < 0.5
         self.inner_loop = choose.choice([None, "whole", "broken"])
         self.is_zipped = choose.random() < 0.3 and self.names != ["by_sample"]
 
@@ -147,8 +147,8 @@ class TrainingScript:
                 self.progress["passes"] += 1
                 passes = self.progress["passes"]
                 takes_step = passes % self.micro_batches == 0 or passes == self.total_passes
-                puts_off = self.puts_off and not takes_step
-                with self.optimizer.accumulate() if puts_off else contextlib.nullcontext():
+                defers = self.defers_reduction and not takes_step
+                with self.optimizer.accumulate() if defers else contextlib.nullcontext():
                     backward(batches)
                 if takes_step:
                     self.optimizer.step()
