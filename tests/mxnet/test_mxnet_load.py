@@ -142,7 +142,7 @@ def test_a_size_that_only_a_dense_layer_fixes_is_checked_in_each_call(tmp_path):
     fixed = mxnet.load(*net.write(tmp_path), shapes={"data": ("batch", 3, 8, 8)})
     assert_close(graph(IMAGES), fixed(IMAGES).numpy())
     for size in 6, 10:
-        with pytest.raises(ValueError):
+        with pytest.raises(ValueError, match="built for lengths"):
             graph(plait.ones((4, 3, size, size)))
     with pytest.raises(
         ValueError, match=r"'fc_weight' has the shape \(3, 32\), and needs \(3, 50\)"

@@ -48,5 +48,5 @@ def test_a_slice_whose_full_length_is_needed_raises_for_a_shorter_input():
     text = "(float[n] x) => (float[3] y) { first = Slice (x, zero, three) y = Add (first, w) }"
     model = model_of(text, w=normal(3), **NUMBERS)
     assert_import_matches_runtime(model, normal(3), normal(5))
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match="built for lengths"):
         plait.onnx.load(model)(plait.ones(2))

@@ -42,9 +42,8 @@ def scales(*values):
     ],
 )
 def test_an_operator_in_its_old_form(op_type, inputs, attributes):
-    assert_import_matches_runtime(
-        model_of_node(op_type, inputs, **{"opset": 9} | attributes), inputs[0]
-    )
+    model = model_of_node(op_type, inputs, **{"opset": 9} | attributes)
+    assert_import_matches_runtime(model, inputs[0])
 
 
 @pytest.mark.parametrize("opset", [9, 10])
