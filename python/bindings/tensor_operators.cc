@@ -26,13 +26,17 @@ PyObject* direct_slot(PyObject* left, PyObject* right) {
   });
 }
 
+Tensor augmented_assignment(const Tensor& x, BinaryFunction function, const Operand& other) {
+  check_not_view_copy(x);
+  return update_in_place(x, function, other);
+}
+
 template <BinaryFunction kFunction>
 PyObject* in_place_slot(PyObject* self, PyObject* right) {
   return translating_errors([&]() -> PyObject* {
     OwnedOperand other;
     if (!load(right, other)) Py_RETURN_NOTIMPLEMENTED;
-    check_not_view_copy(unwrap(self));
-    return to_python(update_in_place(unwrap(self), kFunction, other.borrow())).release().ptr();
+    return to_python(augmented_assignment(unwrap(self), kFunction, other.borrow())).release().ptr();
   });
 }
 
@@ -71,8 +75,7 @@ void def_arithmetic(const std::string& name, BinaryFunction function) {
              py::is_operator());
   def_method(("__i" + name + "__").c_str(),
              [function](const Tensor& x, const Operand& other) {
-               check_not_view_copy(x);
-               return update_in_place(x, function, other);
+               return augmented_assignment(x, function, other);
              },
              py::is_operator());
 }

@@ -73,20 +73,6 @@ void check_distinct(const TensorList& parameters) {
   }
 }
 
-/// `may_overlap`, after a quicker test of the whole storages.
-bool may_clash(const Tensor& a, const Tensor& b) {
-  const Storage& first = *a.impl().storage;
-  const Storage& second = *b.impl().storage;
-  if (&first != &second) {
-    const auto first_start = reinterpret_cast<std::int64_t>(first.data());
-    const auto second_start = reinterpret_cast<std::int64_t>(second.data());
-    if (first_start == 0 || second_start == 0) return false;
-    if (first_start + first.bytes() <= second_start) return false;
-    if (second_start + second.bytes() <= first_start) return false;
-  }
-  return &a.impl() == &b.impl() || may_overlap(a, b);
-}
-
 /// False if it is certain that `check_distinct` would accept `added` beside the groups' parameters.
 /// A parameter's memory can be replaced at any time, so no index of the addresses can be kept.
 bool may_clash(const std::deque<ParamGroup>& groups, const TensorList& added) {
@@ -94,7 +80,9 @@ bool may_clash(const std::deque<ParamGroup>& groups, const TensorList& added) {
   constexpr std::size_t kMostCompared = 32;
   if (added.size() > kMostCompared) return true;
   for (auto parameter = added.begin(); parameter != added.end(); ++parameter) {
-    const auto clashes = [&](const Tensor& earlier) { return may_clash(earlier, *parameter); };
+    const auto clashes = [&](const Tensor& earlier) {
+      return earlier.is(*parameter) || may_overlap(earlier, *parameter);
+    };
     if (std::any_of(added.begin(), parameter, clashes)) return true;
     for (const ParamGroup& group : groups) {
       if (std::ranges::any_of(group.params(), clashes)) return true;

@@ -35,6 +35,13 @@ Extent address_range(const Tensor& x) {
   return {first + extent.begin * itemsize(x.dtype()), first + extent.end * itemsize(x.dtype())};
 }
 
+Extent address_range(const Storage& storage) {
+  const auto first = reinterpret_cast<std::int64_t>(storage.data());
+  return {first, first + storage.bytes()};
+}
+
+bool intersect(Extent a, Extent b) { return a.begin < b.end && b.begin < a.end; }
+
 }  // namespace
 
 void check_shape(const Shape& shape) {
@@ -95,10 +102,11 @@ bool same_elements(const Tensor& a, const Tensor& b) {
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
   if (place_of(a).space != place_of(b).space) return false;
-  if (sym::has_no_values(a)) return true;
-  const Extent first = address_range(a);
-  const Extent second = address_range(b);
-  return first.begin < second.end && second.begin < first.end;
+  const Storage& first = *a.impl().storage;
+  const Storage& second = *b.impl().storage;
+  // Most pairs are told apart here, with no need to read their shapes.
+  if (&first != &second && !intersect(address_range(first), address_range(second))) return false;
+  return sym::has_no_values(a) || intersect(address_range(a), address_range(b));
 }
 
 std::string describe(const Tensor& x) {

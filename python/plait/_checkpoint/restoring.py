@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from plait import _C
@@ -101,32 +101,50 @@ def _merged(old: Any, new: Any, claims: _Claims) -> Any:
     is_free = place is not None and claims.is_free(place)
     if place is not None and claims.is_loaded(place) and _holds(old, new):
         return old
+    merged: Any
     if isinstance(old, Tensor) and isinstance(new, Tensor):
-        fits = (old.shape, old.dtype) == (new.shape, new.dtype) and old.is_leaf
-        if not _is_parameter(old) and not (fits and is_free):
-            return _C.values_of(new).to(old.device)
-        _C.load_into(old.detach(), new)
+        merged = _merged_tensor(old, new, is_free)
     elif isinstance(old, Mapping) and isinstance(new, Mapping):
-        items = {key: _merged(old.get(key), item, claims) for key, item in new.items()}
-        if not is_free or not isinstance(old, MutableMapping):
-            return items
-        old.clear()
-        for key, item in items.items():
-            old[key] = item
+        merged = _merged_mapping(old, new, claims, is_free)
     elif isinstance(old, list | tuple) and type(new) in (list, tuple):
-        if not is_plain_row(new):
-            shared = [_merged(*pair, claims) for pair in zip(old, new, strict=False)]
-            new = type(new)([*shared, *read_now(new[len(old) :])])
-        # A named tuple was saved as a plain tuple.
-        if hasattr(old, "_make") and type(new) is tuple and len(old) == len(new):
-            return old._make(new)
-        if not (is_free and isinstance(old, list) and isinstance(new, list)):
-            return new
-        old[:] = new
+        merged = _merged_sequence(old, new, claims, is_free)
     else:
         return read_now(new)
-    assert place is not None
-    claims.claim(place)
+    if merged is old and place is not None:
+        claims.claim(place)
+    return merged
+
+
+def _merged_tensor(old: Tensor, new: Tensor, is_free: bool) -> Tensor:
+    fits = (old.shape, old.dtype) == (new.shape, new.dtype) and old.is_leaf
+    if not _is_parameter(old) and not (fits and is_free):
+        return _C.values_of(new).to(old.device)
+    _C.load_into(old.detach(), new)
+    return old
+
+
+def _merged_mapping(
+    old: Mapping[Any, Any], new: Mapping[Any, Any], claims: _Claims, is_free: bool
+) -> Mapping[Any, Any]:
+    items = {key: _merged(old.get(key), item, claims) for key, item in new.items()}
+    if not is_free or not isinstance(old, MutableMapping):
+        return items
+    old.clear()
+    for key, item in items.items():
+        old[key] = item
+    return old
+
+
+def _merged_sequence(old: Sequence[Any], new: Any, claims: _Claims, is_free: bool) -> Any:
+    if not is_plain_row(new):
+        shared = [_merged(*pair, claims) for pair in zip(old, new, strict=False)]
+        new = type(new)([*shared, *read_now(new[len(old) :])])
+    # A named tuple was saved as a plain tuple.
+    if hasattr(old, "_make") and type(new) is tuple and len(old) == len(new):
+        return old._make(new)
+    if not (is_free and isinstance(old, list) and isinstance(new, list)):
+        return new
+    old[:] = new
     return old
 
 

@@ -14,19 +14,17 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backend/cpu/simd_rows-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace plait::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using cpu::AnyMatrix;
 using cpu::Matrix;
 
 /// A shorter row costs more in its loop than in its elements.
 constexpr std::int64_t kShortRow = 8;
-
-template <class Word>
-constexpr auto kLanesOf = static_cast<std::int64_t>(hn::MaxLanes(hn::ScalableTag<Word>()));
 
 template <class Word>
 std::int64_t place_in_line(const Word* word) {
@@ -37,22 +35,21 @@ std::int64_t place_in_line(const Word* word) {
 /// which overlap the others, can straddle cache lines.
 template <class Word, class VectorAt>
 HWY_INLINE void store_vectors(Word* to, std::int64_t count, const VectorAt& vector_at) {
-  constexpr std::int64_t kLanes = kLanesOf<Word>;
+  const std::int64_t lanes = lane_count<Word>();
   const auto store = [&](std::int64_t i)
                          HWY_ATTR { hn::StoreU(vector_at(i), hn::ScalableTag<Word>(), to + i); };
   store(0);
-  for (std::int64_t i = kLanes - place_in_line(to) % kLanes; i < count - kLanes; i += kLanes)
-    store(i);
-  store(count - kLanes);
+  for (std::int64_t i = lanes - place_in_line(to) % lanes; i < count - lanes; i += lanes) store(i);
+  store(count - lanes);
 }
 
 /// For rows of a few cache lines, `memcpy` spends its time in choosing an algorithm. On AMD's
 /// processors it is also ten times slower if the target is a few bytes further into its page.
 template <class Word>
 HWY_INLINE void copy_contiguous(const Word* from, Word* to, std::int64_t count) {
-  constexpr std::int64_t kLanes = kLanesOf<Word>;
-  if (count < kLanes || kLanes == 1 ||
-      (count > 64 * kLanes && place_in_line(from) == place_in_line(to)))
+  const std::int64_t lanes = lane_count<Word>();
+  if (count < lanes || lanes == 1 ||
+      (count > 64 * lanes && place_in_line(from) == place_in_line(to)))
     return static_cast<void>(std::copy_n(from, count, to));
   store_vectors(to, count, [&](std::int64_t i) HWY_ATTR {
     return hn::LoadU(hn::ScalableTag<Word>(), from + i);
@@ -64,7 +61,7 @@ template <class Word>
 HWY_INLINE void copy_reversed(const Word* from, Word* to, std::int64_t count) {
   const hn::ScalableTag<Word> d;
   store_vectors(to, count, [&](std::int64_t i) HWY_ATTR {
-    return hn::Reverse(d, hn::LoadU(d, from - i - (kLanesOf<Word> - 1)));
+    return hn::Reverse(d, hn::LoadU(d, from - i - (lane_count<Word>() - 1)));
   });
 }
 
@@ -84,7 +81,7 @@ HWY_INLINE void copy_run(const Word* HWY_RESTRICT from, std::int64_t from_stride
     with_stride(0);
   } else if (from_stride == -1) {
     if constexpr (sizeof(Word) >= 4) {
-      if (count >= kLanesOf<Word>) return copy_reversed(from, to, count);
+      if (count >= lane_count<Word>()) return copy_reversed(from, to, count);
     }
     with_stride(-1);
   } else if (from_stride == 2) {

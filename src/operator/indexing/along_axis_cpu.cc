@@ -7,6 +7,7 @@
 #include "backend/strided_loop.h"
 #include "core/element.h"
 #include "operator/indexing/along_axis.h"
+#include "operator/indexing/prefetch.h"
 #include "operator/indexing/rows.h"
 
 namespace plait::cpu {
@@ -32,7 +33,6 @@ void gather_along(const KernelCall& call) {
   const Buffer lines = line_starts(table, axis);
   const StridedLoop loop(std::array<const Buffer*, 3>{&output, &indices, &lines});
   parallel_for(output.numel(), grain_for(4), [&](std::int64_t begin, std::int64_t end) {
-    constexpr std::int64_t kLine = 64 / sizeof(Word);
     const IndexChecker checked = checker_for(call);
     const std::int64_t length = table.sizes[axis];
     const std::int64_t step = table.strides[axis];
@@ -53,11 +53,8 @@ void gather_along(const KernelCall& call) {
           to[i] = from[i * line_stride + checked(given[i * index_stride]) * step];
         continue;
       }
-      // The hardware cannot foresee scattered reads, so a line that is mostly read is asked for.
       const Word* next = table.data<Word>() + line_at.offset();
-      for (std::int64_t i = 0; length <= count * kLine && i < std::min(length, 1024 * kLine);
-           i += kLine)
-        __builtin_prefetch(next + i, 0, 2);
+      prefetch_if_mostly_read(length, count, [next](std::int64_t i) { return next + i; });
 #pragma GCC unroll 4
       for (std::int64_t i = 0; i < count; ++i) to[i] = from[checked(given[i])];
     }

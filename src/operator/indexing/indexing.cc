@@ -79,9 +79,10 @@ Tensor nn::functional::one_hot(const Tensor& tensor, std::int64_t num_classes) {
          "and {}",
          num_classes, describe(tensor));
   }
-  const Dim count = num_classes != -1 ? num_classes : naming_errors("one_hot", [&] {
-    return Dim(std::max<std::int64_t>(max(tensor).item<std::int64_t>(), 0)) + 1;
-  });
+  const Dim count =
+      num_classes != -1 ? num_classes : naming_errors("one_hot without num_classes", [&] {
+        return Dim(std::max<std::int64_t>(max(tensor).item<std::int64_t>(), 0)) + 1;
+      });
   const IndexTarget range = {.length = count, .axis = tensor.ndim()};
   const Tensor classes = check_indices(
       {tensor}, {.caller = "one_hot", .ranges = {range}, .wraps = false}, tensor.device());

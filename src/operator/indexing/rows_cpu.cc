@@ -10,6 +10,7 @@
 #include "backend/cpu/tile_loops.h"
 #include "backend/strided_loop.h"
 #include "core/element.h"
+#include "operator/indexing/prefetch.h"
 #include "operator/indexing/rows.h"
 
 namespace plait::cpu {
@@ -193,14 +194,6 @@ template <class T>
 using WideFor = std::conditional_t<std::is_integral_v<T>, std::uint64_t, double>;
 
 constexpr std::int64_t kRowsAhead = 8;
-
-/// Asks for the start of a row whose place the hardware cannot foresee.
-void prefetch_start(AnyPointer row, std::int64_t width) {
-  constexpr std::int64_t kLineBytes = 64;
-  for (std::int64_t i = 0; i < std::min(width * itemsize(row.dtype), 8 * kLineBytes);
-       i += kLineBytes)
-    __builtin_prefetch(row.address + i);
-}
 
 /// Adds rows to one another, in float64 or int64.
 template <class Wide>
@@ -389,13 +382,10 @@ void gather_rows_kernel(const KernelCall& call) {
     const auto gather = [&](std::int64_t outer, std::int64_t first, std::int64_t last) {
       const Word* from = table.data<Word>() + source.outer.offset(outer);
       Word* to = output.data<Word>() + (outer * count + first) * width;
-      // The hardware cannot foresee scattered reads, so the next line is asked for.
-      constexpr std::int64_t kLine = 64 / sizeof(Word);
-      const std::int64_t length = source.picked.size();
-      if (width == 1 && length <= std::min<std::int64_t>(count, 1024) * kLine) {
+      if (width == 1) {
         const Word* next = table.data<Word>() + source.outer.offset(outer + 1);
-        for (std::int64_t i = 0; i < length; i += kLine)
-          __builtin_prefetch(next + source.picked.offset(i), 0, 2);
+        prefetch_if_mostly_read(source.picked.size(), count,
+                                [&](std::int64_t i) { return next + source.picked.offset(i); });
       }
       for (std::int64_t i = first; i < last; ++i, to += width) {
         copy_row(from + source.picked.offset(numbers[i]), to);
