@@ -40,9 +40,9 @@ demo-cpp: build
 test: build
 	$(BUILD)/tests/plait_tests --gtest_brief=1
 	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS)
-	PLAIT_SIMD=none OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS) -k "not sim and not cuda" tests/operator tests/optim
+	PLAIT_SIMD=none OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS) -k "not simulated and not sim: and not cuda" tests/operator tests/optim
 	for setting in PLAIT_TEST_THREADS=3 PLAIT_TEST_THREADS=7 PLAIT_TEST_THREADS=32 PLAIT_SIMD=avx2 PLAIT_SIMD=amx; do \
-	  env $$setting OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS) -k "not sim and not cuda" \
+	  env $$setting OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -q -n $(JOBS) -k "not simulated and not sim: and not cuda" \
 	    tests/operator/test_tiled_kernels.py tests/operator/test_harness.py::test_case || exit; done
 	if [ -e $(BUILD)/libplait_cuda.so ]; then $(MAKE) test-shim; else echo "SKIPPED: the CUDA backend is not built"; fi
 

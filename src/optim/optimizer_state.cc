@@ -156,6 +156,12 @@ void Optimizer::load_state_dict(const StateDict& state) {
     StateReader reader(state);
     // Python keeps its groups' other keys there.
     reader.take_all_under("group_keys.");
+    std::size_t saved_groups = 0;
+    while (reader.has(group_key(saved_groups, "size"))) ++saved_groups;
+    if (saved_groups > 0 && saved_groups != group_count()) {
+      fail(ErrorKind::kValue, "the state has {} parameter groups, but the optimizer has {}",
+           saved_groups, group_count());
+    }
     TensorList all;
     for (const ParamGroup& group : groups_)
       all.insert(all.end(), group.params().begin(), group.params().end());

@@ -174,6 +174,34 @@ def test_parameters_in_a_read_only_mapping_keep_their_identity(path):
     assert (held["layer"]["w"] is w, w.tolist()) == (True, [1, 1, 1])
 
 
+def test_a_broadcast_tensor_in_a_dict_is_replaced(path):
+    plait.save_checkpoint(path, state={"first": plait.ones(2), "wide": plait.arange(2.0)})
+    state = {"first": plait.zeros(2), "wide": plait.zeros(1).expand(2)}
+    plait.load_checkpoint(path, state=state)
+    assert {key: x.tolist() for key, x in state.items()} == {"first": [1, 1], "wide": [0, 1]}
+
+
+def test_overlapping_views_in_a_dict_load_only_values_that_agree(path):
+    whole = plait.zeros(3)
+    state = {"left": whole[:2], "right": whole[1:]}
+    plait.save_checkpoint(path, state={"left": plait.ones(2), "right": plait.full(2, 2.0)})
+    with pytest.raises(ValueError, match="overlap"):
+        plait.load_checkpoint(path, state=state)
+    assert whole.tolist() == [0, 0, 0]
+
+    saved = plait.asarray([1, float("nan"), 3])
+    plait.save_checkpoint(path, state={"left": saved[:2], "right": saved[1:]})
+    plait.load_checkpoint(path, state=state)
+    np.testing.assert_array_equal(whole.numpy(), saved.numpy())
+
+
+def test_a_different_number_of_parameter_groups_is_named(path):
+    first, second = (plait.zeros(2, requires_grad=True) for _ in range(2))
+    plait.save_checkpoint(path, optimizer=optim.Adam([{"params": [first]}, {"params": [second]}]))
+    with pytest.raises(ValueError, match="has 2 parameter groups, but the optimizer has 1"):
+        plait.load_checkpoint(path, optimizer=optim.Adam([first]))
+
+
 def test_a_state_dict_is_written_into_unless_its_module_is_loaded_too(path):
     best, saved, model = (nn.Linear(2, 1) for _ in range(3))
     plait.save_checkpoint(path, a=saved, best=best.state_dict())

@@ -11,9 +11,10 @@ from typing import Any
 
 from plait import _C
 from plait._C.ops import load_metadata
+from plait._checkpoint.dicts import read_now
 from plait._checkpoint.generators import global_states, set_global_states
 from plait._checkpoint.members import every_key
-from plait._checkpoint.restoring import MisfitError, as_stateful, read_now, stateful_for
+from plait._checkpoint.restoring import MisfitError, as_stateful, stateful_for
 from plait._checkpoint.structure import MISFITS, flatten
 from plait.nn._state_dict import tensors_only
 from plait.nn.module import Module
