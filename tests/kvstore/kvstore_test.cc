@@ -47,8 +47,7 @@ TEST(KVStore, AnOptimizerFindsTheBuffersAroundItsParameters) {
       others, [&](const auto& named) { return named.second.is(model.buffers()[0]); }));
 }
 
-// The name puts it among the tests that run under ThreadSanitizer.
-TEST(EngineControl, RanksAgreeAndThenDisagree) {
+TEST(Control, RanksAgreeAndThenDisagree) {
   constexpr int kRanks = 4;
   std::barrier transfer(kRanks);
   const auto run = [&](int rank) {

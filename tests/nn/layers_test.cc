@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -19,6 +18,7 @@
 #include "plait/ops/manipulation.h"
 #include "plait/ops/random.h"
 #include "plait/runtime.h"
+#include "support/report.h"
 
 namespace plait::nn {
 namespace {
@@ -87,13 +87,6 @@ Sequential every_layer() {
                     Softmax(1),
                     Linear(7, 3),
                     LogSoftmax(1)};
-}
-
-/// Puts a tensor into the test's report, as its shape and then its values.
-void report(const std::string& key, const Tensor& x) {
-  testing::Test::RecordProperty(
-      "tensor:" + key,
-      fmt::format("{} [{}]", to_string(x.shape()), fmt::join(x.to_vector<double>(), ",")));
 }
 
 // test_languages_agree.py builds the same model in Python, and compares it with this test's report.

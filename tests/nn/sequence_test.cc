@@ -1,13 +1,15 @@
-#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "plait/error.h"
+#include "plait/nn/init.h"
 #include "plait/nn/recurrent.h"
 #include "plait/nn/transformer.h"
+#include "plait/ops/creation.h"
 #include "plait/ops/manipulation.h"
 #include "plait/ops/random.h"
 #include "plait/runtime.h"
+#include "support/report.h"
 
 namespace plait::nn {
 namespace {
@@ -57,16 +59,19 @@ TEST(NnSequence, AModelOfEveryLayerReachesAllItsParameters) {
   const Tensor loss = gru_cell(lstm_cell(select(z, 0, -1))).sum() + attended[1].max();
   loss.backward();
 
-  const auto report = [](const std::string& key, const Tensor& value) {
-    RecordProperty("tensor:" + key, fmt::format("{} [{}]", to_string(value.shape()),
-                                                fmt::join(value.to_vector<double>(), ",")));
-  };
   report("loss", loss);
   for (const auto& [key, parameter] : model.named_parameters()) {
     ASSERT_TRUE(parameter.grad().defined()) << key;
     report(key, parameter);
     report(key + ".grad", parameter.grad());
   }
+}
+
+TEST(NnSequence, AnRnnWithUnitWeightsAddsUpItsInputs) {
+  RNN layer(1, 1, {.bias = false}, "relu");
+  for (const Tensor& weight : layer.parameters()) init::ones_(weight);
+  EXPECT_EQ(layer(asarray({1.0F, 2.0F, -9.0F}).reshape({3, 1})).to_vector<double>(),
+            (std::vector<double>{1, 3, 0}));
 }
 
 }  // namespace

@@ -6,10 +6,12 @@
 #include "plait/nn/convolution.h"
 #include "plait/nn/distance.h"
 #include "plait/nn/dropout.h"
+#include "plait/nn/init.h"
 #include "plait/nn/loss.h"
 #include "plait/nn/normalization.h"
 #include "plait/nn/pooling.h"
 #include "plait/nn/resampling.h"
+#include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/random.h"
 #include "plait/runtime.h"
@@ -122,6 +124,15 @@ TEST(SpatialLayers, LossesPassOnTheirOptions) {
   CTCLoss ctc({.blank = 2, .reduction = "sum"});
   EXPECT_FLOAT_EQ(ctc({a, one, one, one})[0].item<float>(), -a.to_vector<float>()[1]);
   EXPECT_THROW(ctc(TensorList{a, one}), Error);
+}
+
+TEST(SpatialLayers, AConvolutionPadsByItsMode) {
+  Conv1d layer(1, 1, 3, {.padding = "same", .bias = false, .padding_mode = "circular"});
+  init::ones_(layer.weight);
+  EXPECT_EQ(layer(asarray({1.0F, 2.0F, 4.0F}).reshape({1, 1, 3})).to_vector<double>(),
+            (std::vector<double>{7, 7, 7}));
+  Conv2d images(1, 1, 1, {.padding = {1, 0}, .padding_mode = "replicate"});
+  EXPECT_EQ(images(ones({1, 1, 2, 2})).shape(), (Shape{1, 1, 4, 2}));
 }
 
 }  // namespace

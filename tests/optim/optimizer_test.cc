@@ -11,9 +11,14 @@
 #include "plait/error.h"
 #include "plait/ops/creation.h"
 #include "plait/ops/elementwise.h"
+#include "plait/optim/adadelta.h"
 #include "plait/optim/adam.h"
+#include "plait/optim/adamax.h"
 #include "plait/optim/clip_grad.h"
 #include "plait/optim/lr_scheduler.h"
+#include "plait/optim/nadam.h"
+#include "plait/optim/radam.h"
+#include "plait/optim/rprop.h"
 #include "plait/optim/sgd.h"
 
 namespace plait::optim {
@@ -122,6 +127,22 @@ TEST(UpdateOperators, RefuseMisshapenRecords) {
   EXPECT_EQ(step.item(), 0);
   update(zeros({3}), zeros({3}));
   EXPECT_EQ(step.item(), 1);
+}
+
+template <class Kind>
+double after_one_step() {
+  const Tensor weight = zeros({1}, {.dtype = float64, .requires_grad = true});
+  weight.set_grad(ones_like(weight));
+  Kind(TensorList{weight}).step();
+  return weight.item();
+}
+
+TEST(Optimizer, LessCommonRulesHavePyTorchsDefaults) {
+  EXPECT_NEAR(after_one_step<Adadelta>(), -3.162262e-3, 1e-8);
+  EXPECT_NEAR(after_one_step<Adamax>(), -2e-3, 1e-8);
+  EXPECT_NEAR(after_one_step<NAdam>(), -2.112904e-3, 1e-8);
+  EXPECT_NEAR(after_one_step<RAdam>(), -1e-3, 1e-8);
+  EXPECT_NEAR(after_one_step<Rprop>(), -1e-2, 1e-8);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // What NVIDIA's own libraries ask of the driver in a dry run, where they load kernels that never
-// run. They also need every other function to exist, so CMakeLists.txt defines those as `idle`.
+// run. They also need every other function to exist, so CMakeLists.txt defines those as
+// `shim_idle`.
 
 #include <string_view>
 
