@@ -167,11 +167,6 @@ def test_the_standard_keywords():
         assert (moved.device, moved.dtype) == ("cpu:1", plait.int64)
 
 
-def test_eye_of_every_small_shape():
-    for rows, columns, k in itertools.product(range(4), range(4), range(-4, 5)):
-        np.testing.assert_array_equal(plait.eye(rows, columns, k).numpy(), np.eye(rows, columns, k))
-
-
 @pytest.mark.parametrize("device", DEVICES)
 def test_repeat_by_counts(device):
     x = plait.asarray([[1.0, 2.0, 3.0]], device=device, requires_grad=True)

@@ -52,7 +52,7 @@ def assert_near(actual, expected, tolerance):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", LOWERED)
-def test_matmuls_are_lowered_and_gradients_keep_their_dtypes(name, dtype, device):
+def test_products_are_lowered_and_gradients_keep_their_dtypes(name, dtype, device):
     exact = [tracked((2, 8, 8, 8), seed, "cpu", "float64") for seed in (0, 1)]
     expected = LOWERED[name](*exact)
     expected_grads = plait.grad(plait.sin(expected).sum(), exact)

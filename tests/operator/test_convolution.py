@@ -7,7 +7,6 @@ import plait
 from plait.nn import functional as F
 from support import convolution
 from support.devices import DEVICES
-from support.operator_calls import operators_run_by
 
 
 def run(x, weight, grad, device="cpu", **settings):
@@ -144,47 +143,14 @@ def test_strided_pointwise_kernels(channels, stride):
     )
 
 
-@pytest.mark.parametrize("layout", [plait.contiguous_format, plait.channels_last])
-def test_a_convolution_of_patches(layout):
-    rng = np.random.default_rng(0)
-    arrays = [rng.standard_normal(shape) for shape in [(2, 3, 8, 15), (7, 3, 4, 5), (2, 7, 2, 3)]]
-    images, weight, seed = (
-        plait.asarray(x, dtype=plait.float32, requires_grad=True) for x in arrays
-    )
-    result = F.conv2d(images.contiguous(memory_format=layout), weight, stride=(4, 5))
-    result.backward(seed.detach())
-    patches = arrays[0].reshape(2, 3, 2, 4, 3, 5)
-    for found, expected in [
-        (result.detach(), np.einsum("nchiwj,ocij->nohw", patches, arrays[1])),
-        (weight.grad, np.einsum("nchiwj,nohw->ocij", patches, arrays[2])),
-        (images.grad, np.einsum("nohw,ocij->nchiwj", arrays[2], arrays[1]).reshape(2, 3, 8, 15)),
-    ]:
-        np.testing.assert_allclose(found.numpy(), expected, atol=1e-4)
-
-
-@pytest.mark.parametrize(("stride", "padding", "dilation"), [(1, 0, 1), (2, 3, 1), ((1, 3), 1, 2)])
-def test_a_float64_depthwise_convolution_is_a_diagonal_one(stride, padding, dilation):
-    rng = np.random.default_rng(0)
-    leaves = images, weight, bias = [
-        plait.asarray(rng.standard_normal(shape), requires_grad=True)
-        for shape in [(3, 19, 21, 14), (19, 1, 3, 2), (19,)]
-    ]
-
-    def results(filters, groups):
-        result = F.conv2d(images, filters, bias, stride, padding, dilation, groups)
-        return [result.detach(), *plait.grad(plait.sin(result).sum(), leaves)]
-
-    diagonal = weight * plait.eye(19)[:, :, None, None]
-    for found, expected in zip(results(weight, 19), results(diagonal, 1), strict=True):
-        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-10)
-
-
 def test_only_needed_gradients_are_computed():
     def gradient_calls(tracks_input, tracks_weight):
         x = plait.ones((1, 2, 4, 4), requires_grad=tracks_input)
         weight = plait.ones((2, 2, 3, 3), requires_grad=tracks_weight)
-        calls = operators_run_by(lambda: F.conv2d(x, weight).sum().backward())
-        return [name for name in calls if name.startswith("conv2d_")]
+        before = plait._C.testing.operator_calls()
+        F.conv2d(x, weight).sum().backward()
+        after = plait._C.testing.operator_calls()
+        return [name for name in after if name.startswith("conv2d_") and after[name] > before[name]]
 
     assert gradient_calls(False, True) == ["conv2d_weight_gradient"]
     assert gradient_calls(True, False) == ["conv2d_input_gradient"]

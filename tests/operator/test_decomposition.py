@@ -64,19 +64,6 @@ def test_a_vector_is_solved_for_each_matrix():
     np.testing.assert_allclose(np.einsum("bij,bj->bi", a, x), [b] * 3)
 
 
-@pytest.mark.parametrize("order", [2, 3, 4, 5, 12, 13, 31, 96, 97])
-def test_systems_of_each_size(order):
-    rng = np.random.default_rng(order)
-    a, b = rng.standard_normal((2, order, order)), rng.standard_normal((2, order, 27))
-    x, y = plait.asarray(a), plait.asarray(b)
-    np.testing.assert_allclose(plait.linalg.solve(x, y), np.linalg.solve(a, b), 1e-7, 1e-9)
-    np.testing.assert_allclose(plait.linalg.det(x), np.linalg.det(a), 1e-9)
-    dominant = a + order * np.eye(order)
-    for upper, triangle in (True, np.triu), (False, np.tril):
-        found = plait.linalg.solve_triangular(plait.asarray(dominant), y, upper=upper)
-        np.testing.assert_allclose(triangle(dominant) @ found.numpy(), b, atol=1e-10)
-
-
 def test_factors_of_a_large_matrix_multiply_back():
     a = plait.asarray(np.random.default_rng(0).standard_normal((300, 170)))
     gram = a.T @ a

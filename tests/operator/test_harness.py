@@ -53,7 +53,7 @@ def test_case_on_the_simulated_accelerator(case):
 def test_case_compiled(case, device, request):
     """Gradients come from a backward pass outside, which is compiled too."""
     dtype = everyday_dtype(case)
-    is_pure = not request.node.callspec.id.startswith(IMPURE_FAMILIES)
+    is_pure = not request.node.callspec.id.startswith(tuple(IMPURE_FAMILIES))
     for static in (False, True)[: 1 + is_pure]:
         compiled = replace(case, function=plait.compile(case.function, static=static))
         if case.name in READS_VALUES:
@@ -95,22 +95,11 @@ def test_every_operator_has_a_case():
         else:
             trial.call(trial.inputs, "cpu", trial.dtype)
     after = plait._C.testing.operator_calls()
-    elsewhere = {
-        # It runs a user's CUDA source, in tests/cuda/test_kernel.py.
-        "cuda_kernel",
-        # Only the passes of `compile` call these, and `cast_each` only on a GPU.
-        "elementwise",
-        "product_sum",
-        "cast_each",
-        # Attention with dropout calls these, in test_attention.py.
-        "take_draw",
-        "dropout_mask_of_draw",
-        # These are parts of composed forms.
-        "scale_and_shift",
-        "squared_ratio",
-        # Only a job of several ranks calls it.
-        "weigh",
-        # Only float64 inputs reach it.
-        "erf_inverse",
-    }
+    # A user's CUDA source cannot run here, and tests/cuda/test_kernel.py covers that operator. Only
+    # the passes of `compile` call the next two, and test_attention.py covers the draws.
+    elsewhere = {"cuda_kernel", "elementwise", "product_sum", "take_draw", "dropout_mask_of_draw"}
+    elsewhere.add("cast_each")  # Only a pass for GPUs calls it.
+    elsewhere |= {"scale_and_shift", "squared_ratio"}  # These are parts of composed forms.
+    elsewhere.add("weigh")  # Only several ranks need it.
+    elsewhere.add("erf_inverse")  # It is for float64.
     assert {name for name in after if after[name] == before[name]} == elsewhere

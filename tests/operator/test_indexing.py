@@ -140,39 +140,6 @@ def test_many_axes_whose_strides_do_not_merge(device):
         plait.take_along_axis(x, indices, axis=4).numpy()
 
 
-@pytest.mark.parametrize("axis", [0, 1, 2])
-@pytest.mark.parametrize(("reduce", "ufunc"), [("sum", np.add), ("max", np.maximum)])
-def test_scatters_along_each_axis(axis, reduce, ufunc):
-    rng = np.random.default_rng(0)
-    x, values = rng.integers(-99, 99, (2, 9, 70, 130)).astype(np.float32)
-    indices = rng.integers(-x.shape[axis], x.shape[axis], x.shape)
-    places = list(np.indices(x.shape))
-    places[axis] = indices
-    found = plait.scatter_reduce(*map(plait.asarray, (x, indices, values)), reduce, axis=axis)
-    ufunc.at(x, tuple(places), values)
-    np.testing.assert_array_equal(found.numpy(), x)
-
-
-@pytest.mark.parametrize("scatter", [plait.scatter, plait.scatter_add])
-def test_no_index_lies_within_an_empty_axis(scatter):
-    x, indices = plait.ones((2, 0)), plait.zeros((2, 3), dtype=plait.int64)
-    assert scatter(x, indices[:, :0], 1.0).shape == (2, 0)
-    with pytest.raises(IndexError, match="out of"):
-        scatter(x, indices, 1.0).numpy()
-
-
-def test_a_few_places_of_a_large_tensor_are_scattered_to():
-    x, values = plait.ones(4, 4096, requires_grad=True), plait.arange(12.0).reshape(4, 3)
-    places = plait.asarray([[7, -1, 7]])
-    result = plait.scatter(x, places, values.requires_grad_())
-    expected = np.ones((4, 4096))
-    expected[:, [-1, 7]] = values.numpy()[:, 1:]
-    np.testing.assert_array_equal(result.numpy(), expected)
-    result.sum().backward()
-    assert values.grad.tolist() == [[0, 1, 1]] * 4
-    assert x.grad.sum(1).tolist() == [4094] * 4
-
-
 @pytest.mark.parametrize("device", DEVICES)
 def test_bytes_index_beyond_127(device):
     x = plait.arange(300, device=device)

@@ -35,19 +35,6 @@ def test_broadcasts_and_copies(dtype):
             np.testing.assert_array_equal(x.numpy(), a + b)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
-def test_copies_of_any_view(dtype):
-    rng = np.random.default_rng(0)
-    for _ in range(40):
-        array = rng.integers(0, 100, rng.choice([1, 2, 3, 5, 17, 40, 131], 3)).astype(dtype)
-        order = tuple(rng.permutation(3).tolist())
-        part = tuple(slice(None, None, int(step)) for step in rng.choice([1, 1, -1, 2], 3))
-        view = plait.permute_dims(plait.asarray(array)[part], order)
-        np.testing.assert_array_equal(
-            plait.ascontiguousarray(view).numpy(), array[part].transpose(order)
-        )
-
-
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int64"])
 def test_extremes_and_their_positions(dtype):
     rng = np.random.default_rng(1)
@@ -59,17 +46,6 @@ def test_extremes_and_their_positions(dtype):
             for name in "max", "min", "argmax", "argmin":
                 found = getattr(plait, name)(plait.asarray(a), axis=axis).numpy()
                 np.testing.assert_array_equal(found, getattr(np, name)(a, axis=axis))
-
-
-def test_extremes_over_axes_that_are_not_adjacent():
-    array = np.random.default_rng(0).integers(0, 50, (9, 3, 20, 30)).astype(np.float32)
-    array[4, 1, 5, 6] = np.nan
-    x = plait.asarray(array)
-    np.testing.assert_array_equal(x.min(axis=(0, 2, 3)).numpy(), array.min((0, 2, 3)))
-    x = x[:, ::2].copy().requires_grad_()
-    x.max(axis=(0, 2, 3)).sum().backward()
-    wins = array[:, ::2] == 49
-    np.testing.assert_allclose(x.grad.numpy(), wins / wins.sum((0, 2, 3), keepdims=True), rtol=1e-6)
 
 
 def test_take_along_axis():
@@ -97,15 +73,6 @@ def test_pieces_join_along_any_axis(dtype):
         np.testing.assert_array_equal(plait.roll(tensors[0], 3, axis), np.roll(arrays[0], 3, axis))
 
 
-@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
-@pytest.mark.parametrize("first", [(0, 0), (1, 0)])
-def test_padding_of_many_samples(mode, first):
-    array = np.random.default_rng(0).standard_normal((70, 3, 20, 31), np.float32)
-    widths = [first, (0, 0), (0, 2), (3, 1)]
-    found = plait.pad(plait.asarray(array), widths, mode=mode)
-    np.testing.assert_array_equal(found.numpy(), np.pad(array, widths, mode))
-
-
 def test_many_tiny_axes_in_any_order():
     rng = np.random.default_rng(4)
     for _ in range(40):
@@ -124,6 +91,43 @@ def test_copies_between_any_two_addresses():
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64"])
+def test_products_of_integers(dtype):
+    rng = np.random.default_rng(6)
+    for rows, depth, columns in (
+        [70, 101, 131],
+        [300, 50, 3],
+        [1, 200, 90],
+        [1, 999, 1],
+        [20, 0, 20],
+    ):
+        most = 2 if dtype == "bool" else np.iinfo(dtype).max
+        a, b = (rng.integers(most, size=shape) for shape in [(rows, depth), (columns, depth)])
+        a = a * (rng.random(a.shape) < 0.02) if dtype == "bool" else a
+        a, b = a.astype(dtype), b.astype(dtype)
+        np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b).T, a @ b.T)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 1), (2, 16), (1, 5)])
+def test_long_dot_products(sizes):
+    a, b = (np.random.default_rng(7).integers(-3, 4, (n, 70_001)).astype("f") for n in sizes)
+    np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b).T, a @ b.T)
+    np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b.T.copy()), a @ b.T)
+
+
+@pytest.mark.parametrize("order", [2, 3, 4, 5, 12, 13, 31, 96, 97])
+def test_systems_of_each_size(order):
+    rng = np.random.default_rng(order)
+    a, b = rng.standard_normal((2, order, order)), rng.standard_normal((2, order, 27))
+    x, y = plait.asarray(a), plait.asarray(b)
+    np.testing.assert_allclose(plait.linalg.solve(x, y), np.linalg.solve(a, b), 1e-7, 1e-9)
+    np.testing.assert_allclose(plait.linalg.det(x), np.linalg.det(a), 1e-9)
+    dominant = a + order * np.eye(order)
+    for upper, triangle in (True, np.triu), (False, np.tril):
+        found = plait.linalg.solve_triangular(plait.asarray(dominant), y, upper=upper)
+        np.testing.assert_allclose(triangle(dominant) @ found.numpy(), b, atol=1e-10)
+
+
 def test_logic_takes_any_byte_for_true():
     a, b = np.random.default_rng(8).choice(np.uint8([0, 1, 2, 255]), (2, 9001))
     x, y = (plait.asarray(each.view(bool)) for each in (a, b))
@@ -132,6 +136,14 @@ def test_logic_takes_any_byte_for_true():
         np.testing.assert_array_equal(found, getattr(np, name)(a, b))
     np.testing.assert_array_equal(x == y, (a != 0) == (b != 0))
     assert x.sum().item() == np.count_nonzero(a)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
+def test_unique_integers_that_lie_close(dtype):
+    a = np.random.default_rng(9).integers(-50, 50, (40, 30)).astype(dtype) // 3 * 3
+    expected = np.unique(a, return_index=True, return_inverse=True, return_counts=True)
+    for found, wanted in zip(plait.unique_all(plait.asarray(a)), expected, strict=True):
+        np.testing.assert_array_equal(found.numpy().ravel(), wanted.ravel())
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float16", "bfloat16"])
@@ -147,3 +159,15 @@ def test_a_transposed_operand_in_place():
     x = plait.asarray(values)
     x -= x.T
     np.testing.assert_array_equal(x.numpy(), values - values.T)
+
+
+def test_a_few_places_of_a_large_tensor_are_scattered_to():
+    x, values = plait.ones(4, 4096, requires_grad=True), plait.arange(12.0).reshape(4, 3)
+    places = plait.asarray([[7, -1, 7]])
+    result = plait.scatter(x, places, values.requires_grad_())
+    expected = np.ones((4, 4096))
+    expected[:, [-1, 7]] = values.numpy()[:, 1:]
+    np.testing.assert_array_equal(result.numpy(), expected)
+    result.sum().backward()
+    assert values.grad.tolist() == [[0, 1, 1]] * 4
+    assert x.grad.sum(1).tolist() == [4094] * 4

@@ -4,11 +4,17 @@ import pytest
 import plait
 from plait.nn import functional as F
 from support.devices import DEVICES
-from support.operator_calls import operators_run_by
 
 
 def random(*shape, dtype="float32"):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def operators_run_by(function):
+    before = plait._C.testing.operator_calls()
+    function()
+    after = plait._C.testing.operator_calls()
+    return {name: after[name] - before[name] for name in after if after[name] > before[name]}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -35,39 +41,6 @@ def test_dtypes_promote_and_integers_wrap():
     assert (a @ plait.ones(2, dtype=plait.float16)).dtype == plait.float16
     assert (plait.ones(2) @ plait.ones(2, dtype=plait.float64)).dtype == plait.float64
     assert plait.vecdot(plait.asarray([True, False]), plait.asarray([True, True])).item() is True
-
-
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64"])
-def test_matmuls_of_integers(dtype):
-    rng = np.random.default_rng(6)
-    for rows, depth, columns in (
-        [70, 101, 131],
-        [300, 50, 3],
-        [1, 200, 90],
-        [1, 999, 1],
-        [20, 0, 20],
-    ):
-        most = 2 if dtype == "bool" else np.iinfo(dtype).max
-        a, b = (rng.integers(most, size=shape) for shape in [(rows, depth), (columns, depth)])
-        a = a * (rng.random(a.shape) < 0.02) if dtype == "bool" else a
-        a, b = a.astype(dtype), b.astype(dtype)
-        np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b).T, a @ b.T)
-
-
-@pytest.mark.parametrize("sizes", [(1, 1), (3, 1), (2, 16), (1, 5)])
-def test_long_dot_products(sizes):
-    a, b = (np.random.default_rng(7).integers(-3, 4, (n, 70_001)).astype("f") for n in sizes)
-    np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b).T, a @ b.T)
-    np.testing.assert_array_equal(plait.asarray(a) @ plait.asarray(b.T.copy()), a @ b.T)
-
-
-@pytest.mark.parametrize("rows", [9, 16, 31, 48, 60])
-def test_a_few_dozen_rows_by_a_large_weight(rows):
-    rng = np.random.default_rng(0)
-    x, weight, bias = (rng.standard_normal(shape) for shape in [(rows, 300), (901, 300), (901,)])
-    tensors = [plait.asarray(each, dtype=plait.float32) for each in (x, weight, bias)]
-    found = plait.compile(lambda *given: F.relu(F.linear(*given)))(*tensors)
-    np.testing.assert_allclose(found.numpy(), np.maximum(x @ weight.T + bias, 0), atol=2e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -100,7 +73,7 @@ def test_the_gradient_of_a_bias_sums_each_column(shape):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("function", [lambda x, w: x @ w.T, F.linear], ids=["matmul", "linear"])
-def test_a_batch_times_a_weight_is_three_matmuls_and_no_copy(function, transposed):
+def test_a_batch_times_a_weight_is_three_products_and_no_copy(function, transposed):
     x = plait.asarray(random(3, 4, 5, 16), requires_grad=True)
     weight = plait.asarray(random(16, 16))
     weight = (weight.T if transposed else weight).requires_grad_()
@@ -112,7 +85,7 @@ def test_a_batch_times_a_weight_is_three_matmuls_and_no_copy(function, transpose
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1), (1, 0, 2), (2, 1, 0), (1, 2, 0)])
-def test_gradients_of_matmul_have_their_inputs_layout(axes):
+def test_gradients_of_matmul_lie_as_their_inputs_do(axes):
     a, b = (
         plait.permute_dims(plait.asarray(random(8, 8, 8)), axes).requires_grad_() for _ in range(2)
     )

@@ -5,10 +5,9 @@ import plait
 from plait.nn import functional as F
 from support import references
 from support.devices import DEVICES
-from support.operator_calls import operators_run_by
 
 INF, NAN = np.inf, np.nan
-on_each_device = pytest.mark.parametrize("device", DEVICES)
+on_devices = pytest.mark.parametrize("device", DEVICES)
 class_losses = pytest.mark.parametrize("function", [F.cross_entropy, F.nll_loss])
 fused_and_composed = pytest.mark.parametrize("create_graph", [False, True])
 
@@ -20,7 +19,7 @@ def loss_and_gradient(function, x, target, device, create_graph=False, **options
     return loss.numpy(), gradient.numpy()
 
 
-@on_each_device
+@on_devices
 @fused_and_composed
 @pytest.mark.parametrize("target", [[0], [[1.0, 0.0, 0.0]]])
 @pytest.mark.parametrize(
@@ -37,13 +36,13 @@ def test_cross_entropy_at_extremes(logits, loss, gradient, target, create_graph,
     np.testing.assert_allclose(results[1], [gradient], atol=1e-6)
 
 
-@on_each_device
+@on_devices
 def test_smoothing_of_huge_logits(device):
     loss, _ = loss_and_gradient(F.cross_entropy, [[1e9] * 3], [0], device, label_smoothing=0.5)
     assert loss == pytest.approx(1.0986123)
 
 
-@on_each_device
+@on_devices
 @class_losses
 @pytest.mark.parametrize("label", [3, -1, 2**40])
 def test_a_label_out_of_range_raises_and_the_device_carries_on(function, label, device):
@@ -53,7 +52,7 @@ def test_a_label_out_of_range_raises_and_the_device_carries_on(function, label, 
     assert loss == 3
 
 
-@on_each_device
+@on_devices
 @class_losses
 @fused_and_composed
 def test_ignored_rows_count_for_nothing_whatever_they_hold(function, create_graph, device):
@@ -64,7 +63,7 @@ def test_ignored_rows_count_for_nothing_whatever_they_hold(function, create_grap
     np.testing.assert_allclose(gradient, np.pad(alone[1], [(1, 1), (0, 0)]), rtol=1e-6)
 
 
-@on_each_device
+@on_devices
 @class_losses
 @fused_and_composed
 def test_a_wholly_ignored_batch_has_no_gradient(function, create_graph, device):
@@ -73,14 +72,14 @@ def test_a_wholly_ignored_batch_has_no_gradient(function, create_graph, device):
     assert not gradient.any()
 
 
-@on_each_device
+@on_devices
 def test_nan_in_any_logit_reaches_its_own_loss(device):
     x = np.where(np.eye(20, 19), NAN, 0)
     losses, _ = loss_and_gradient(F.cross_entropy, x, [0] * 20, device, reduction="none")
     assert np.isnan(losses).tolist() == [True] * 19 + [False]
 
 
-@on_each_device
+@on_devices
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_logits_give_a_float32_loss(dtype, device):
     rng = np.random.default_rng(0)
@@ -91,7 +90,7 @@ def test_half_logits_give_a_float32_loss(dtype, device):
     assert F.cross_entropy(*tensors, reduction="sum").item() == pytest.approx(expected, rel=1e-6)
 
 
-@on_each_device
+@on_devices
 def test_the_mean_of_many_losses_is_exact(device):
     x = plait.zeros((2_000_000, 2), device=device)
     target = plait.zeros(2_000_000, dtype="int8", device=device)
@@ -100,11 +99,18 @@ def test_the_mean_of_many_losses_is_exact(device):
 
 def test_plain_cross_entropy_is_one_operator_each_way():
     x, target, seed = plait.zeros((4, 3), requires_grad=True), plait.arange(4) % 3, plait.ones(())
-    calls = operators_run_by(lambda: plait.grad([F.cross_entropy(x, target)], [x], [seed]))
-    assert calls == {"cross_entropy": 1, "cross_entropy_backward": 1}
+    before = plait._C.testing.operator_calls()
+    plait.grad([F.cross_entropy(x, target)], [x], [seed])
+    calls = {
+        name: count - before[name] for name, count in plait._C.testing.operator_calls().items()
+    }
+    assert {name: count for name, count in calls.items() if count} == {
+        "cross_entropy": 1,
+        "cross_entropy_backward": 1,
+    }
 
 
-@on_each_device
+@on_devices
 def test_binary_cross_entropy_at_extremes(device):
     losses, gradient = loss_and_gradient(
         F.binary_cross_entropy_with_logits,

@@ -6,7 +6,7 @@ from plait.nn import functional as F
 from support.devices import DEVICES
 from support.references import standardize
 
-on_each_device = pytest.mark.parametrize("device", DEVICES)
+on_devices = pytest.mark.parametrize("device", DEVICES)
 
 
 def batch_norm(x, weight=None, bias=None):
@@ -44,7 +44,7 @@ def assert_all_close(results, expected, tolerance):
         np.testing.assert_allclose(actual.numpy(), wanted, atol=tolerance * np.abs(wanted).max())
 
 
-@on_each_device
+@on_devices
 @both_norms
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_a_large_mean_costs_no_precision(norm, axis, create_graph, device):
@@ -55,7 +55,7 @@ def test_a_large_mean_costs_no_precision(norm, axis, create_graph, device):
     assert_all_close(results, expected_results(x, gradient, axis), 1e-5)
 
 
-@on_each_device
+@on_devices
 @both_norms
 def test_an_outlier_in_first_place_costs_no_precision(norm, axis, device):
     x = np.random.default_rng(0).normal(0, 1, (100_000, 3)).astype(np.float32)
@@ -65,7 +65,7 @@ def test_an_outlier_in_first_place_costs_no_precision(norm, axis, device):
     np.testing.assert_allclose(y.numpy(), standardize(x.astype(np.float64), axis), 1e-5, 1e-5)
 
 
-@on_each_device
+@on_devices
 @both_norms
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_inputs_train_float32_parameters(norm, axis, dtype, device):
@@ -78,7 +78,7 @@ def test_half_inputs_train_float32_parameters(norm, axis, dtype, device):
     assert_all_close(parameter_gradients, expected[2:], 1e-5)
 
 
-@on_each_device
+@on_devices
 @both_norms
 def test_equal_values_give_zeros_and_nan_stays_in_its_group(norm, axis, device):
     x = np.full((11, 11), 12345.678, np.float32)
@@ -88,7 +88,7 @@ def test_equal_values_give_zeros_and_nan_stays_in_its_group(norm, axis, device):
     np.testing.assert_allclose(norm(plait.asarray(x, device=device)).numpy(), expected, atol=1e-6)
 
 
-@on_each_device
+@on_devices
 def test_batch_norm_of_twenty_million_rows(device):
     rows = 20_000_000
     pair = plait.asarray([[9999.0], [10001.0]], device=device)
@@ -102,7 +102,7 @@ def test_batch_norm_of_twenty_million_rows(device):
     assert bias.grad.item() == rows
 
 
-@on_each_device
+@on_devices
 def test_layer_norm_sums_its_parameter_gradients_widely(device):
     rows = 1_000_000
     x = np.tile(np.float32([-1000, 1000]), (rows, 1))
@@ -111,7 +111,7 @@ def test_layer_norm_sums_its_parameter_gradients_widely(device):
     np.testing.assert_allclose(bias_gradient.numpy(), rows / 10, rtol=3e-6)
 
 
-@on_each_device
+@on_devices
 @both_norms
 @pytest.mark.parametrize("shifted", range(3))
 def test_an_operand_at_an_odd_address(norm, axis, shifted, device):
@@ -128,7 +128,7 @@ def test_batch_norm_gives_channels_last():
     assert np.from_dlpack(y).transpose(0, 2, 3, 1).flags.c_contiguous
 
 
-@on_each_device
+@on_devices
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_failed_batch_leaves_the_running_statistics_valid(dtype, device):
     running = [plait.full(2, value, dtype=dtype, device=device) for value in (3, 5)]
@@ -138,7 +138,7 @@ def test_a_failed_batch_leaves_the_running_statistics_valid(dtype, device):
     assert [each.numpy().tolist() for each in running] == [[3, 3], [5, 5]]
 
 
-@on_each_device
+@on_devices
 def test_running_statistics_move_once_and_stay_outside_autograd(device):
     x = plait.asarray([[1.0], [3.0]], dtype="float16", device=device, requires_grad=True)
     table = plait.zeros((1, 2), device=device)
@@ -149,7 +149,7 @@ def test_running_statistics_move_once_and_stay_outside_autograd(device):
     assert not table.requires_grad
 
 
-@on_each_device
+@on_devices
 def test_evaluation_is_differentiated_with_the_statistics_that_it_used(device):
     x = plait.asarray([[1.0], [9.0]], device=device, requires_grad=True)
     running = plait.zeros(1, device=device), plait.full(1, 4.0, device=device)

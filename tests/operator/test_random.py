@@ -119,7 +119,7 @@ def test_values_ignore_layout_device_and_threads(draw):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("draw", [plait.rand_like, plait.randn_like, F.dropout])
-def test_the_accelerator_draws_the_bits_of_the_host(draw, dtype):
+def test_the_accelerator_draws_the_bits_of_the_cpu(draw, dtype):
     results = []
     for device in DEVICES:
         rewind()

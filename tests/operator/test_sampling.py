@@ -14,6 +14,11 @@ from support.onnx_runtime import open_session, run_session
 COUNT = 40_000
 
 
+@pytest.fixture(autouse=True)
+def seed():
+    plait.manual_seed(0)
+
+
 def assert_frequencies(samples, probabilities):
     counts = np.bincount(samples.numpy().astype(int).ravel(), minlength=len(probabilities))
     expected = samples.size * np.asarray(probabilities)

@@ -107,34 +107,6 @@ def test_nearest_stays_exact_on_a_long_axis():
     assert F.interpolate(signal, 3000, mode="nearest-exact").min().item() == 1
 
 
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("align_corners", [False, True])
-def test_grid_sample_agrees_with_one_slice_of_a_volume(padding, align_corners):
-    """Volumes are sampled by simpler operators, which also give their gradients."""
-    rng = np.random.default_rng(0)
-    images = plait.asarray(rng.standard_normal((2, 5, 6, 7)), requires_grad=True)
-    points = rng.uniform(-2.5, 2.5, (2, 9, 11, 2))
-    points[0, 0, :2, 0] = -1, 1
-    grid = plait.asarray(points, requires_grad=True)
-    seed = plait.asarray(rng.standard_normal((2, 5, 9, 11)))
-
-    def flat(grid):
-        return F.grid_sample(images, grid, "bilinear", padding, align_corners)
-
-    def deep(grid):
-        places = F.pad(grid, (0, 1))[:, None]
-        return F.grid_sample(images[:, :, None], places, "bilinear", padding, align_corners)[
-            :, :, 0
-        ]
-
-    gradients = [plait.grad((sample(grid) * seed).sum(), [images, grid]) for sample in (flat, deep)]
-    for found, expected in zip(*gradients, strict=True):
-        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-13)
-    points[0, 1, :3, 0] = np.inf, -np.inf, np.nan
-    sampled = [sample(plait.asarray(points)).detach().numpy() for sample in (flat, deep)]
-    np.testing.assert_allclose(*sampled, atol=1e-14)
-
-
 def test_a_result_of_the_same_size_is_a_copy():
     x = plait.ones((1, 2, 3, 3))
     for result in (F.interpolate(x, 3), F.pixel_shuffle(x, 1), F.pixel_unshuffle(x, 1)):

@@ -223,7 +223,7 @@ def test_rows_of_channels_last_images_stay_channels_last():
 
 
 @pytest.mark.parametrize("index_device", ["cpu", "cpu:1", ACCELERATOR])
-def test_indices_may_lie_on_the_host(index_device):
+def test_indices_may_lie_on_a_cpu(index_device):
     array = np.arange(6.0).reshape(3, 2)
     x = plait.asarray(array, device=ACCELERATOR)
     rows = plait.asarray([2, 0], device=index_device)

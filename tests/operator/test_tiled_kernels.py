@@ -42,7 +42,7 @@ def check(function, shapes, dtype, roundings=1, arrange=lambda x: x, least_scale
 
 @DTYPES
 @pytest.mark.parametrize("seed", range(40))
-def test_matmuls(seed, dtype):
+def test_products(seed, dtype):
     choose = random.Random(seed).choice
     m, k, n = (choose([1, 2, 5, 8, 17, 64, 131]) for _ in range(3))
     m, k, n = choose([(m, k, n), (m + 600, k, n), (m, k + 4200, n), (m, k + 250, n + 1030)])
@@ -229,7 +229,7 @@ def test_kernels_of_rows(function, dtype):
     check(function, [(700, 301), (301,)], dtype, 8)
 
 
-def test_batch_norm_fuses_with_relu6():
+def test_batch_norm_takes_in_relu6():
     def function(x, weight, bias):
         return F.relu6(F.batch_norm(x, None, None, 4 * weight, bias, training=True))
 
@@ -266,7 +266,7 @@ def adapted(x, weight, bias, down, up):
 @pytest.mark.parametrize(
     ("rows", "features", "rank"), [(40, 33, 5), (700, 2500, 16), (16, 9001, 3)]
 )
-def test_sums_of_matmuls(rows, features, rank, dtype):
+def test_sums_of_products(rows, features, rank, dtype):
     shapes = [(2, rows, features), (70, features), (70,), (rank, features), (70, rank)]
     check(adapted, shapes, dtype, 3)
 
@@ -285,7 +285,7 @@ def test_autocast_keeps_no_copy_of_a_weight_and_no_product_of_an_adapter():
 
 
 @pytest.mark.skipif(os.environ.get("PLAIT_SIMD") not in ("avx2", "none"), reason="no limit is set")
-def test_a_limit_on_vector_code_outlasts_the_first_matmuls():
+def test_a_limit_on_vector_code_outlasts_the_first_products():
     for dtype in plait.float32, plait.bfloat16:
         x = plait.ones((64, 64), dtype=dtype)
         assert (x @ x)[0, 0].item() == 64

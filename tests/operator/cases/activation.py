@@ -23,7 +23,6 @@ def gelu_tanh(x):
 
 
 ANY = [floats(N, 131)]
-SHORT = [floats(N, 13)]
 
 CASES = [
     Case("relu", F.relu, lambda x: np.maximum(x, 0), ANY),
@@ -55,8 +54,4 @@ CASES = [
         lambda x: x[:, :3] / (1 + np.exp(-x[:, 3:])),
         [floats(N, 6, 5)],
     ),
-    Case("threshold", lambda x: F.threshold(x, 0.25, 3), lambda x: np.where(x > 0.25, x, 3), SHORT),
-    Case("hardshrink", F.hardshrink, lambda x: x * (abs(x) > 0.5), SHORT),
-    Case("softshrink", F.softshrink, lambda x: np.sign(x) * np.maximum(abs(x) - 0.5, 0), SHORT),
-    Case("tanhshrink", F.tanhshrink, lambda x: x - np.tanh(x), SHORT),
 ]

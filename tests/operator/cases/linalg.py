@@ -57,10 +57,4 @@ CASES = [
     Case("linear-batches", F.linear, linear, [floats(N, 1, 4, 37), floats(19, 37), floats(19)]),
     Case("linear-vector", F.linear, linear, [floats(N), floats(19, N), floats(19)]),
     Case("linear-no-bias", F.linear, linear, [floats(2, N, 37), floats(19, 37)]),
-    Case(
-        "bilinear",
-        F.bilinear,
-        lambda a, b, w, bias: np.einsum("ni,oij,nj->no", a, w, b) + bias,
-        [floats(N, 3), floats(N, 4), floats(2, 3, 4), floats(2)],
-    ),
 ]

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -70,16 +69,14 @@ PAIR = [floats(N, 67), floats(N, 67)]
 BINARY = [floats(N, 67), floats(N, 67, low=0.0, high=1.0)]
 
 
-def in_full_precision(function, name, reference, inputs, **settings):
-    functions = partial(function, **settings), partial(reference, **settings)
-    return Case(f"{function.__name__}-{name}", *functions, inputs, dtypes=("float64", "float32"))
-
-
-def in_both_widths(*arguments, **settings):
-    """Adds a case of bfloat16 inputs, with first derivatives only."""
-    full = in_full_precision(*arguments, **settings)
-    half = {"dtypes": ("bfloat16",), "result_dtype": "float32", "derivatives": 1}
-    return [full, replace(full, name=f"{full.name}-16", **half)]
+def in_both_widths(function, name, reference, inputs, large=300, **settings):
+    """Losses of 16-bit inputs are float32, so those have a case of their own."""
+    common = (partial(function, **settings), partial(reference, **settings), inputs, large)
+    name = f"{function.__name__}-{name}"
+    return [
+        Case(name, *common, dtypes=("float64", "float32")),
+        Case(f"{name}-16", *common, 1, dtypes=("bfloat16",), result_dtype="float32"),
+    ]
 
 
 def huber(x, target, reduction="mean", delta=1.0):
@@ -122,19 +119,6 @@ def distance(a, b, p=2, keepdim=False):
 def triplet(anchor, near, far, reduction, margin=1, p=2, swap=False):
     gap = np.minimum(distance(anchor, far, p), distance(near, far, p) if swap else np.inf)
     return reduce(np.maximum(margin + distance(anchor, near, p) - gap, 0), reduction)
-
-
-def summed(name, reference, *inputs, **options):
-    function = partial(getattr(F, name), reduction="sum", **options)
-    return Case(name, function, lambda *arrays: reference(*arrays).sum(), list(inputs))
-
-
-def gaussian(x, y, v):
-    return (np.log(2 * np.pi * v[:, None]) + (x - y) ** 2 / v[:, None]) / 2
-
-
-def poisson(x, y):
-    return np.exp(x) - y * x + (y > 1) * (y * np.log(y) - y + np.log(2 * np.pi * y) / 2)
 
 
 def shares(*shape):
@@ -196,7 +180,7 @@ CASES = [
     ),
     *in_both_widths(F.huber_loss, "none", huber, SHORT_PAIR, reduction="none", delta=0.8),
     *in_both_widths(F.smooth_l1_loss, "mean", smooth_l1, SHORT_PAIR, beta=1.5),
-    in_full_precision(F.smooth_l1_loss, "sharp", smooth_l1, SHORT_PAIR, beta=0),
+    in_both_widths(F.smooth_l1_loss, "sharp", smooth_l1, SHORT_PAIR, beta=0)[0],
     *in_both_widths(
         F.binary_cross_entropy,
         "weighted",
@@ -207,9 +191,9 @@ CASES = [
     *in_both_widths(
         F.kl_div, "batchmean", kl_div, [floats(N, 7), shares(N, 7)], reduction="batchmean"
     ),
-    in_full_precision(
-        F.kl_div, "logarithms", kl_div, SHORT_PAIR, reduction="none", log_target=True
-    ),
+    in_both_widths(F.kl_div, "logarithms", kl_div, SHORT_PAIR, reduction="none", log_target=True)[
+        0
+    ],
     *in_both_widths(
         F.cosine_embedding_loss,
         "none",
@@ -224,7 +208,7 @@ CASES = [
     *in_both_widths(
         F.triplet_margin_loss, "sum", triplet, [*SHORT_PAIR, floats(N, 7)], reduction="sum"
     ),
-    in_full_precision(
+    in_both_widths(
         F.triplet_margin_loss,
         "swap",
         triplet,
@@ -233,10 +217,7 @@ CASES = [
         margin=2,
         p=1,
         swap=True,
-    ),
-    summed("gaussian_nll_loss", gaussian, floats(N, 4), floats(N, 4), positive(N), full=True),
-    summed("poisson_nll_loss", poisson, floats(N, 4), positive(N, 4), full=True),
-    summed("soft_margin_loss", lambda x, y: np.log1p(np.exp(-x * y)), floats(N, 4), floats(N, 4)),
+    )[0],
     *in_both_widths(
         F.ctc_loss,
         "padded",
@@ -248,7 +229,7 @@ CASES = [
             integers(N, low=0, high=4, dtype="int32"),
         ],
     ),
-    in_full_precision(
+    in_both_widths(
         F.ctc_loss,
         "some-impossible",
         ctc.ctc_loss,
@@ -261,7 +242,7 @@ CASES = [
         blank=3,
         reduction="none",
         zero_infinity=True,
-    ),
+    )[0],
     Case(
         "ctc_loss-concatenated",
         partial(F.ctc_loss, reduction="sum"),

@@ -13,17 +13,7 @@ def case(name, batch, queries, keys, *masks, key_heads=HEADS, extra=False, causa
     def function(query, memory, weight, bias, row, *masks):
         def run(need_weights):
             options = plait._C.AttentionOptions(
-                0,  # dropout
-                True,  # bias
-                extra,  # add_bias_kv
-                extra,  # add_zero_attn
-                None,  # kdim
-                None,  # vdim
-                True,  # batch_first
-                key_heads,
-                causal,
-                need_weights,
-                False,  # average_attn_weights
+                0, True, extra, extra, None, None, True, key_heads, causal, need_weights, False
             )
             parameters = [weight, None, None, None, bias, *([row, -row] if extra else [None] * 2)]
             inputs = [query, memory, memory, *masks, None, None][:5]

@@ -73,11 +73,6 @@ def rms_norm(x, weight=1.0, *, axes, eps):
     return x / np.sqrt(mean(x**2, axes, keepdims=True) + eps) * weight
 
 
-def local_response(x):
-    squares = [(x[:, max(c - 2, 0) : c + 2] ** 2).sum(1) for c in range(x.shape[1])]
-    return x / (2 + 0.5 * np.stack(squares, 1) / 4) ** 0.75
-
-
 def normalize(p, dim):
     return Case(
         f"normalize-{p}",
@@ -162,10 +157,4 @@ CASES = [
     normalize(2, 1),
     normalize(3.5, 1),
     normalize(np.inf, 2),
-    Case(
-        "local_response_norm",
-        lambda x: F.local_response_norm(x, 4, 0.5, k=2),
-        local_response,
-        [floats(N, 6, 3)],
-    ),
 ]

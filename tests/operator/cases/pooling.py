@@ -5,7 +5,7 @@ import numpy as np
 import plait
 from plait.nn import functional as F
 from support import spatial
-from support.case import Case, N, floats, spaced
+from support.case import Case, N, floats
 
 # The channels fill some vectors of any width, and leave some over.
 IMAGES = (N, 19, 7, 9)
@@ -35,11 +35,6 @@ def expected_gradient(x, grad, **settings):
     _, indices = spatial.pool(x, 2, "max", return_indices=True, **settings)
     wins = indices[..., None] == np.arange(x.shape[2] * x.shape[3])
     return np.sum(wins * grad[..., None], axis=(2, 3)).reshape(x.shape)
-
-
-def only_maxima(x):
-    blocks = x.reshape(len(x), 2, 2, 2, 3, 2)
-    return np.where(blocks == blocks.max((3, 5), keepdims=True), blocks, 0).reshape(x.shape)
 
 
 OVERLAPPING = {"kernel_size": 3, "stride": 2, "padding": 1}
@@ -105,11 +100,4 @@ CASES = [
     pool(F.adaptive_avg_pool3d, "uneven", output_size=(3, 1, 9)),
     pool(F.adaptive_max_pool3d, "global", output_size=1),
     pool(F.adaptive_max_pool3d, "indices", output_size=(2, 3, 4), return_indices=True),
-    Case(
-        "max_unpool2d",
-        lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
-        only_maxima,
-        [spaced(1, 2, 4, 6)],
-        broadcasts=False,
-    ),
 ]

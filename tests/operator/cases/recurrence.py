@@ -17,13 +17,13 @@ def case(name, is_lstm, steps, batch, units, *, directions=1, bias=True, ragged=
         x, states, sweeps, lengths = take_apart(*inputs)
         layout = plait._C.RecurrentLayout(
             plait._C.CellKind.LSTM if is_lstm else plait._C.CellKind.GRU,
-            False,  # is_cell
-            5,  # input_size
+            False,
+            5,
             units,
             bias,
-            1,  # num_layers
-            False,  # batch_first
-            0,  # dropout
+            1,
+            False,
+            0,
             directions > 1,
         )
         parameters = [each for own in sweeps for each in [*own, None, None][:4]]

@@ -9,7 +9,7 @@ from support.case import Case, N, floats
 
 
 def stepped(kind, options, first, second, *gradients):
-    """Two groups, so that their updates go through the `update_gate` operator."""
+    """Two groups, so that their updates go through the gate."""
     params = [first.copy(), second.copy()]
     optimizer = kind([{"params": p} for p in params], **options)
     for gradient in gradients:

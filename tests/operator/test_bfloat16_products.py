@@ -1,4 +1,4 @@
-"""bfloat16 matmuls and convolutions sum in float32 and round once, whichever code runs them."""
+"""bfloat16 products and convolutions sum in float32 and round once, whichever code runs them."""
 
 import numpy as np
 import pytest
